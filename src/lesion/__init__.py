@@ -1,0 +1,25 @@
+"""Tell whether a neural network keeps two skills in separate parts."""
+
+from lesion.discovery.settings import Search
+from lesion.dissociation.protocol import dissociate
+from lesion.errors import LesionError, LesionWarning
+from lesion.masks.apply import export, masked
+from lesion.masks.mask import Mask
+from lesion.tasks.classify import Classify
+from lesion.tasks.pairs import Pairs
+from lesion.tasks.pool import score
+from lesion.tasks.protocol import Task
+
+__all__ = [
+    "Classify",
+    "LesionError",
+    "LesionWarning",
+    "Mask",
+    "Pairs",
+    "Search",
+    "Task",
+    "dissociate",
+    "export",
+    "masked",
+    "score",
+]

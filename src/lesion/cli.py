@@ -1,0 +1,165 @@
+"""The command line: each command turns its arguments into one library call, and prints."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+from pydantic import ValidationError
+
+from lesion.discovery.settings import Search
+from lesion.dissociation import commands
+from lesion.dissociation.settings import ObjectiveName
+from lesion.errors import LesionError
+from lesion.masks.sites import Unit
+from lesion.progress import announce
+from lesion.report.draw import draw_report
+
+app = App(
+    name="lesion",
+    help="Tell whether a neural network keeps two skills in separate parts.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+Device = Annotated[str, Parameter(help="auto, cpu, cuda or cuda:N.")]
+Out = Annotated[Path, Parameter(help="The run folder. Running again resumes it.")]
+
+_SEARCH = Search()
+
+
+@app.command(sort_key=0)
+def dissociate(
+    model: str,
+    files: list[Path],
+    /,
+    *,
+    out: Out,
+    unit: Unit = "neuron",
+    objective: ObjectiveName = "knockout",
+    size: float | None = None,
+    include: list[str] | None = None,
+    site: list[str] | None = None,
+    heads: int | None = None,
+    seed: int = 0,
+    mask_seeds: int = 3,
+    steps: int = _SEARCH.steps,
+    batch_size: int = _SEARCH.batch_size,
+    device: Device = "auto",
+) -> None:
+    """Find the part that each task needs, remove it, and give a verdict.
+
+    Parameters
+    ----------
+    model
+        A hub name or a folder.
+    files
+        Two or more pair files, one a task.
+    unit
+        What a mask removes.
+    objective
+        Search for the part that the task can't do without, or for one that does it alone.
+    size
+        Units in each knockout: a count, or a share below 1. By default, validation chooses.
+    include
+        Search only the sites that match this glob. May be repeated.
+    site
+        For a model that isn't recognised: a glob for the layers that read the units.
+    heads
+        With --site and --unit head: the number of heads in each layer.
+    seed
+        Decides the splits and the searches.
+    mask_seeds
+        Searches for each task.
+    steps
+        Steps in each search.
+    batch_size
+        Items of each task in a step.
+    """
+    if heads is not None and (not site or unit != "head"):
+        raise LesionError("--heads goes with --site and --unit head")
+    result = commands.dissociate_files(
+        model,
+        files,
+        device,
+        out=out,
+        unit=unit,
+        objective=objective,
+        size=size,
+        include=include,
+        sites=dict.fromkeys(site, heads) if site and heads else site,
+        seed=seed,
+        mask_seeds=mask_seeds,
+        search=Search(steps=steps, batch_size=batch_size),
+    )
+    print(f"{result}\n\nReport: {out / 'report.html'}")
+
+
+@app.command(sort_key=1)
+def score(
+    model: str,
+    file: Path,
+    /,
+    *,
+    mask: Path | None = None,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    device: Device = "auto",
+) -> None:
+    """Score a pair file, with or without a knockout.
+
+    Parameters
+    ----------
+    model
+        A hub name or a folder.
+    file
+        A pair file.
+    mask
+        A mask to apply, such as RUN/masks/TASK.safetensors.
+    as_json
+        Print the accuracy and every row's margin as JSON.
+    """
+    scores = commands.score_file(model, file, mask, device)
+    plain = f"accuracy {scores['accuracy']:.3f} on {len(scores['margins']):,} items"
+    print(json.dumps(scores) if as_json else plain)
+
+
+@app.command(sort_key=2)
+def demo(*, out: Out, device: Device = "auto") -> None:
+    """Dissociate two kinds of agreement in pythia-70m, in a few minutes."""
+    print(f"{commands.demo(out, device)}\n\nReport: {out / 'report.html'}")
+
+
+@app.command(sort_key=4)
+def report(folder: Path, /) -> None:
+    """Draw a run folder's report again."""
+    print(draw_report(folder))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, exit_on_error=False, print_error=False)
+        except ValidationError as error:
+            _fail("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
+        except (LesionError, CycloptsError, OSError) as error:
+            _fail(str(error))
+        except KeyboardInterrupt:
+            announce("Stopped. Run the same command again to resume.")
+            sys.exit(130)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    announce(f"warning: {message}")
+
+
+def _fail(message: str) -> NoReturn:
+    announce(f"error: {message}")
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""Learn which units matter: gates, objectives and the one search loop."""

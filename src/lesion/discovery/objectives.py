@@ -1,0 +1,93 @@
+"""What a search asks of the part that it finds."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lesion.tasks.pool import Pool
+
+# Margins are rescaled so that a typical intact one is this, whatever a task's own units are.
+_TYPICAL_LOG_ODDS = 3.0
+# The loss that a part must save to be worth growing e-fold. A price on the logarithm of the size
+# suits ten heads and ten million weights alike, so nobody has to tune it.
+_PRICE_OF_SIZE = 0.08
+_WEIGHT_OF_SPARING = 2.0
+
+Loss = Callable[[nn.Module], Tensor]
+
+
+class Objective(Protocol):
+    def gates(self, membership: Tensor) -> Tensor:
+        """What multiplies each unit, given how far it belongs to the part."""
+        ...
+
+    def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
+        """The terms of one step's loss, on `size` items each."""
+        ...
+
+    def penalty(self, membership: Tensor) -> Tensor: ...
+
+
+class _Goal(NamedTuple):
+    items: np.ndarray
+    probability: np.ndarray
+    weight: float = 1.0
+
+
+class _MatchProbabilities:
+    """Cross-entropy towards a wanted probability of being right, for several sets of items."""
+
+    def __init__(self, pool: Pool, scale: np.ndarray, goals: Sequence[_Goal]) -> None:
+        self._pool, self._scale, self._goals = pool, scale, goals
+
+    def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
+        for goal in self._goals:
+            batch = rng.choice(goal.items, min(size, len(goal.items)), replace=False)
+            yield partial(self._loss, goal, batch)
+
+    def _loss(self, goal: _Goal, batch: np.ndarray, model: nn.Module) -> Tensor:
+        margins = self._pool.margins(model, batch)
+        scale = torch.from_numpy(self._scale[batch]).to(margins)
+        wanted = torch.from_numpy(goal.probability[batch]).to(margins)
+        return goal.weight * binary_cross_entropy_with_logits(margins * scale, wanted)
+
+    def penalty(self, membership: Tensor) -> Tensor:
+        return _PRICE_OF_SIZE * membership.sum().log1p()
+
+
+class Knockout(_MatchProbabilities):
+    """Without the part, the target falls to chance and the others keep their intact predictions."""
+
+    def __init__(
+        self, pool: Pool, intact: np.ndarray, target: np.ndarray, others: Sequence[np.ndarray]
+    ) -> None:
+        scale = _scales(pool, intact, np.concatenate([target, *others]))
+        as_before = torch.from_numpy(intact * scale).sigmoid().numpy()
+        spared = [_Goal(items, as_before, _WEIGHT_OF_SPARING) for items in others]
+        super().__init__(pool, scale, [_Goal(target, pool.chance), *spared])
+
+    def gates(self, membership: Tensor) -> Tensor:
+        return 1 - membership
+
+
+class Keep(_MatchProbabilities):
+    """The part alone does the target task."""
+
+    def __init__(self, pool: Pool, intact: np.ndarray, target: np.ndarray) -> None:
+        super().__init__(pool, _scales(pool, intact, target), [_Goal(target, np.ones(len(pool)))])
+
+    def gates(self, membership: Tensor) -> Tensor:
+        return membership
+
+
+def _scales(pool: Pool, intact: np.ndarray, items: np.ndarray) -> np.ndarray:
+    scales = np.ones(len(pool))
+    for task in np.unique(pool.task[items]):
+        typical = np.abs(intact[items[pool.task[items] == task]]).mean()
+        scales[pool.task == task] = _TYPICAL_LOG_ODDS / (typical or 1)
+    return scales

@@ -1,0 +1,25 @@
+"""The settings of a search."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Search(BaseModel):
+    """How a mask is searched for. The defaults are meant to need no tuning.
+
+    A unit's gate is sigmoid(sharpness * score). Sharpness rises geometrically from the first to
+    the second value of `sharpness`. `batch_size` counts items of each task. Units whose gradient
+    is below `damping` times the largest one move more slowly; 0 gives plain Adam.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    steps: int = Field(default=80, ge=1)
+    batch_size: int = Field(default=24, ge=1)
+    learning_rate: Positive = 0.1
+    damping: float = Field(default=0.05, ge=0)
+    initial_score: float = -1.0
+    sharpness: tuple[Positive, Positive] = (3.0, 60.0)

@@ -1,0 +1,1 @@
+"""The protocol: splits, searches, controls and the verdict."""

@@ -1,0 +1,26 @@
+"""The settings of a dissociation."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from lesion.discovery.settings import Search
+from lesion.masks.sites import Unit
+
+# Raise it whenever equal settings would give another result, so that no run resumes across that.
+ALGORITHM = 1
+
+ObjectiveName = Literal["knockout", "keep"]
+
+
+class Settings(BaseModel):
+    """`dissociate` explains each of these."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    unit: Unit = "neuron"
+    objective: ObjectiveName = "knockout"
+    size: int | float | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    mask_seeds: int = Field(default=3, ge=2)
+    search: Search = Search()

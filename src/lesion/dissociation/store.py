@@ -1,0 +1,81 @@
+"""What a dissociation keeps in its run folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from lesion.atomic import write_atomically
+from lesion.discovery.preflight import agree
+from lesion.dissociation.knockout import Bench
+from lesion.dissociation.splits import SPLIT_NAMES
+from lesion.dissociation.summary import Searches
+from lesion.masks.mask import Mask
+from lesion.report.draw import draw_report
+from lesion.runs.folder import Json, different_run, read_json, write_json
+
+
+def file_stem(task: str) -> str:
+    """A task's name, made safe as a file name. It never holds '@', which marks the seeds."""
+    return quote(task, safe=" ")
+
+
+def mask_path(folder: Path, stem: str) -> Path:
+    return folder / "masks" / f"{stem}.safetensors"
+
+
+def resume_intact(folder: Path, margins: np.ndarray) -> np.ndarray:
+    """The run's first intact margins. They show a changed tokenizer or metric, as no hash can."""
+    path = folder / "trials" / "@intact.json"
+    if not path.exists():
+        write_json(path, {"margins": margins.tolist()})
+    stored = np.array(read_json(path)["margins"])
+    if not agree(stored, margins):
+        raise different_run(folder, "the intact model scores the items differently now")
+    return stored
+
+
+def resume_search(
+    folder: Path | None, stem: str, find: Callable[[], tuple[Mask, Json]]
+) -> tuple[Mask, Json]:
+    if folder is None:
+        return find()
+    mask_file, record_file = mask_path(folder, stem), folder / "trials" / f"{stem}.json"
+    if not (mask_file.exists() and record_file.exists()):
+        mask, record = find()
+        mask.save(mask_file)
+        write_json(record_file, record)
+    return Mask.load(mask_file), read_json(record_file)
+
+
+def save_result(folder: Path, result: Json, bench: Bench, searches: list[Searches]) -> None:
+    for name, found in zip(bench.pool.names, searches, strict=True):
+        found.masks[found.best].save(mask_path(folder, file_stem(name)))
+    # The byte-order mark lets spreadsheets know that it is UTF-8.
+    items = _items(bench, searches).to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
+    write_atomically(folder / "items.csv", items)
+    write_json(folder / "result.json", result)
+    draw_report(folder)
+
+
+def _items(bench: Bench, searches: list[Searches]) -> pd.DataFrame:
+    pool = bench.pool
+    columns = {
+        "task": [_as_text(pool.names[task]) for task in pool.task],
+        "item": pool.row + 1,
+        "split": np.take(SPLIT_NAMES, bench.splits.split),
+        "group": list(map(_as_text, pool.groups)),
+        "text": list(map(_as_text, pool.texts)),
+        "intact": bench.intact,
+    }
+    for name, found in zip(pool.names, searches, strict=True):
+        for index, record in enumerate(found.records):
+            columns[f"without {name}@{index}"] = bench.spread(record["ablated"])
+    return pd.DataFrame(columns)
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,1 @@
+"""The mask value, and how it applies to a model."""

@@ -1,0 +1,87 @@
+"""Apply a mask to a model, for the length of a block or for good.
+
+Both zero the weights that carry the removed units. Hooks would be missed by fused kernels, by
+parents that read a child's weight, and by graphs that were compiled earlier; weights never are.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError, nearest
+from lesion.masks.mask import Mask
+from lesion.masks.sites import Layout, count_parameters, named_tensors, unwrap
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+@contextmanager
+def masked(model: Model, mask: Mask) -> Iterator[Model]:
+    """Run `model` without the units that `mask` removes, and put them back afterwards.
+
+    Removed weights get no gradient. A weight that is tied is removed from all of its uses.
+
+    >>> model = nn.Linear(2, 1, bias=False)
+    >>> with masked(model, ~Mask.full(model, unit="weight")):
+    ...     model(torch.ones(2)).item()
+    0.0
+    """
+    with ExitStack() as undo:
+        for tensor, removed in _removed_entries(model, mask):
+            undo.callback(_put, tensor, removed, tensor.detach()[removed])
+            _put(tensor, removed, tensor.new_zeros(()))
+            if tensor.requires_grad:
+                block_gradient = partial(torch.masked_fill, mask=removed, value=0)
+                undo.callback(tensor.register_hook(block_gradient).remove)
+        yield model
+
+
+def export(model: Model, mask: Mask) -> Model:
+    """An ordinary copy of `model` with the mask baked in. It runs and saves without lesion."""
+    require_fit(model, mask.layout)
+    plain = copy.deepcopy(model)
+    for tensor, removed in _removed_entries(plain, mask):
+        _put(tensor, removed, tensor.new_zeros(()))
+    return plain
+
+
+def require_fit(model: nn.Module, layout: Layout) -> None:
+    tensors = named_tensors(unwrap(model))
+    for cut in (cut for site in layout.sites for cut in site.cuts):
+        if cut.tensor not in tensors:
+            raise LesionError(
+                f"the mask is from another model: this one has no {cut.tensor!r}; "
+                f"the nearest names are {nearest(cut.tensor, tensors)}"
+            )
+        if (found := tuple(tensors[cut.tensor].shape)) != cut.shape:
+            raise LesionError(
+                f"the mask is from another model: it fits {cut.tensor!r} of shape {cut.shape}, "
+                f"and here that has shape {found}"
+            )
+    if (parameters := count_parameters(model)) != layout.parameters:
+        raise LesionError(
+            f"the mask is from another model, of {layout.parameters:,} parameters; this one has "
+            f"{parameters:,}. To carry it over on purpose, use "
+            f"Mask.full(model, unit={layout.unit!r}).replace(mask)"
+        )
+
+
+def _removed_entries(model: nn.Module, mask: Mask) -> Iterator[tuple[Tensor, Tensor]]:
+    require_fit(model, mask.layout)
+    tensors = named_tensors(unwrap(model))
+    for site in mask.layout.sites:
+        removed = ~mask[site.name]
+        if removed.any():
+            for cut in site.cuts:
+                tensor = tensors[cut.tensor]
+                yield tensor, cut.spread(removed.to(tensor.device)).expand(cut.shape)
+
+
+@torch.no_grad()
+def _put(tensor: Tensor, where: Tensor, values: Tensor) -> None:
+    tensor[where] = values

@@ -1,0 +1,130 @@
+"""The mask value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError, nearest
+from lesion.masks.file import read_mask, write_mask
+from lesion.masks.locate import NamedSites, Patterns, locate
+from lesion.masks.sites import Layout, Unit
+
+
+class Mask(Mapping[str, Tensor]):
+    """An immutable mapping from site to bool tensor, one entry a unit; True means kept.
+
+    >>> model = nn.Sequential(nn.Linear(2, 3), nn.ReLU(), nn.Linear(3, 1))
+    >>> mask = Mask.full(model, unit="neuron").replace({"2": torch.tensor([True, False, True])})
+    >>> mask
+    Mask(1 of 3 neurons removed, 1 site)
+    >>> (~mask)["2"]
+    tensor([False,  True, False])
+    """
+
+    def __init__(self, layout: Layout, kept: Tensor) -> None:
+        """For the library's own use: start from `Mask.full` or `Mask.load`."""
+        self._layout = layout
+        self._kept = kept.to("cpu", copy=True)
+        self._by_name = {site.name: view for site, view in layout.split(self._kept).items()}
+
+    @classmethod
+    def full(
+        cls,
+        model: nn.Module,
+        unit: Unit = "neuron",
+        *,
+        include: Patterns | None = None,
+        sites: NamedSites | None = None,
+    ) -> Mask:
+        """A mask that keeps every unit of `model`.
+
+        `include` narrows it to the sites that match one or more globs. `sites` names them in a
+        model that isn't recognised: for neurons, globs for the linear layers that read them (or
+        for convolutions); for heads, a mapping from such a glob to the number of heads.
+        """
+        layout = locate(model, unit, include, sites)
+        return cls(layout, torch.ones(layout.size, dtype=torch.bool))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Mask:
+        return cls(*read_mask(Path(path)))
+
+    def save(self, path: str | Path) -> None:
+        write_mask(Path(path), self._layout, self._kept)
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    @property
+    def unit(self) -> Unit:
+        return self._layout.unit
+
+    @property
+    def removed(self) -> int:
+        """The number of units that the mask removes."""
+        return int((~self._kept).sum())
+
+    def replace(self, changes: Mapping[str, Tensor]) -> Mask:
+        """A copy with new values at some sites."""
+        values = dict(self._by_name)
+        for name, kept in changes.items():
+            if name not in values:
+                raise LesionError(self._no_such_site(name))
+            kept = torch.as_tensor(kept)
+            if kept.dtype != torch.bool or kept.shape != values[name].shape:
+                raise LesionError(
+                    f"site {name!r} takes a bool tensor of shape {tuple(values[name].shape)}, "
+                    f"not {kept.dtype} of shape {tuple(kept.shape)}"
+                )
+            values[name] = kept.cpu()
+        return Mask(self._layout, torch.cat([kept.flatten() for kept in values.values()]))
+
+    def __getitem__(self, site: str) -> Tensor:
+        if site not in self._by_name:
+            raise KeyError(self._no_such_site(site))
+        return self._by_name[site].clone()
+
+    def __contains__(self, site: object) -> bool:
+        return site in self._by_name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __invert__(self) -> Mask:
+        return Mask(self._layout, ~self._kept)
+
+    def __and__(self, other: Mask) -> Mask:
+        return Mask(self._layout, self._kept & self._aligned(other))
+
+    def __or__(self, other: Mask) -> Mask:
+        return Mask(self._layout, self._kept | self._aligned(other))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mask):
+            return NotImplemented
+        return self._layout == other._layout and torch.equal(self._kept, other._kept)
+
+    def __hash__(self) -> int:
+        return hash((self._layout, self.removed))
+
+    def __repr__(self) -> str:
+        sites = "1 site" if len(self) == 1 else f"{len(self)} sites"
+        return f"Mask({self.removed} of {self._layout.size} {self.unit}s removed, {sites})"
+
+    def _aligned(self, other: Mask) -> Tensor:
+        if self._layout != other._layout:
+            unshared = set(self._layout.sites) ^ set(other._layout.sites)
+            where = f"site {min(s.name for s in unshared)!r}" if unshared else "their models' size"
+            raise LesionError(f"can't combine {self!r} and {other!r}: they differ in {where}")
+        return other._kept
+
+    def _no_such_site(self, name: str) -> str:
+        return f"the mask has no site {name!r}; the nearest are {nearest(str(name), self)}"

@@ -1,0 +1,1 @@
+"""Load, copy and identify models."""

@@ -1,0 +1,91 @@
+"""Shared figures, as inline SVG."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lesion.stats.bootstrap import Interval
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666")
+
+_STYLE: Any = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lesion",
+    "text.parse_math": False,  # A task may be named "$5 or $10".
+    "text.usetex": False,
+}
+
+
+class Panels:
+    """A grid of axes. `svg` holds the drawing once the block of `panels` has ended."""
+
+    def __init__(self, figure: Figure, axes: list[Axes]) -> None:
+        self.figure, self.axes, self.svg = figure, axes, ""
+
+    def legend(self, entries: Mapping[str, Any]) -> None:
+        labels = [wrapped(label, 45) for label in entries]
+        self.figure.legend(entries.values(), labels, loc="outside lower center", ncols=3)
+
+
+@contextmanager
+def panels(count: int, height: float, columns: int = 2) -> Iterator[Panels]:
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(9.5, height * rows + 0.4), layout="constrained")
+        drawn = Panels(figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)])
+        yield drawn
+        text = io.StringIO()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
+        drawn.svg = text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def wrapped(label: str, width: int = 24) -> str:
+    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+
+
+def interval_bars(axes: Axes, intervals: Mapping[str, Interval]) -> None:
+    """One horizontal bar for each name, with its interval."""
+    mean, low, high = np.array([[i["mean"], i["low"], i["high"]] for i in intervals.values()]).T
+    rows = range(len(intervals))
+    colours = [colour(row) for row in rows]
+    axes.barh(rows, mean, 0.6, xerr=[mean - low, high - mean], color=colours, capsize=3)
+    axes.set_yticks(rows, [wrapped(name) for name in intervals])
+    axes.invert_yaxis()
+
+
+def grouped_bars(labels: Sequence[str], series: Mapping[str, Sequence[float]], unit: str) -> str:
+    """For each label, one horizontal bar of each series."""
+    with panels(1, 0.6 + len(labels) * (0.08 + 0.1 * len(series))) as drawn:
+        (axes,), thickness = drawn.axes, 0.8 / len(series)
+        rows = np.arange(len(labels))
+        bars = {
+            name: axes.barh(rows + index * thickness, values, thickness, color=colour(index))
+            for index, (name, values) in enumerate(series.items())
+        }
+        axes.set_yticks(rows + 0.4 - thickness / 2, labels)
+        axes.set(xlabel=unit, ylim=(len(labels), -0.5))
+        drawn.legend(bars)
+    return drawn.svg

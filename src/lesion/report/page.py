@@ -1,0 +1,64 @@
+"""The parts of a page, and the one template that shows them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    figures: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    badge: str
+    headline: str
+    notes: Sequence[str] = ()
+    sections: Sequence[Section] = field(default_factory=list)
+
+
+def render(page: Page) -> str:
+    environment = Environment(
+        loader=PackageLoader("lesion.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["cell"] = cell
+    return environment.get_template("page.html").render(page=page)
+
+
+def cell(value: Any) -> str:
+    """A number, an interval or a text, as tables show it."""
+    if isinstance(value, Mapping):
+        return f"{cell(value['mean'])} [{cell(value['low'])}, {cell(value['high'])}]"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:z.2f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "n/a" if value is None else str(value)
+
+
+def key_values(content: Mapping[str, Any], prefix: str = "") -> list[list[str]]:
+    """Nested settings as the rows of a two-column table."""
+    rows = []
+    for key, value in content.items():
+        if isinstance(value, Mapping):
+            rows += key_values(value, f"{prefix}{key}.")
+        else:
+            rows.append([f"{prefix}{key}", str(value)])
+    return rows

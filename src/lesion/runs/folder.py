@@ -1,0 +1,100 @@
+"""A run folder: it belongs to one run, takes one writer at a time, and never holds half a file."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lesion.atomic import PARTIAL_SUFFIX, write_atomically
+from lesion.errors import LesionError
+
+FORMAT = 1
+
+Json = dict[str, Any]
+
+_OURS = ("result.json", "report.html", "items.csv", "masks", "trials", "figures")
+
+
+def require_available(folder: Path, identity: Json) -> None:
+    """Refuse a folder that holds anything but the run that `identity` describes."""
+    if folder.exists() and not folder.is_dir():
+        raise LesionError(f"{folder} is a file; the output needs a folder")
+    if (folder / "run.json").exists():
+        stored = read_versioned(folder / "run.json")["identity"]
+        if differences := list(_differences(stored, json.loads(json.dumps(identity)))):
+            raise different_run(folder, "; ".join(differences[:3]))
+    elif taken := [name for name in _OURS if (folder / name).exists()]:
+        raise different_run(folder, f"it has a {taken[0]} but no run.json")
+
+
+def different_run(folder: Path, cause: str) -> LesionError:
+    return LesionError(f"{folder} holds a different run ({cause}). Choose another folder")
+
+
+@contextmanager
+def claimed(folder: Path, identity: Json) -> Iterator[None]:
+    """Hold the folder for this run. The lock goes with the process, so a kill frees it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise LesionError(f"{folder} is in use by a run that is still going") from None
+    with lock:
+        require_available(folder, identity)
+        if not (folder / "run.json").exists():
+            write_json(folder / "run.json", {"format": FORMAT, "identity": identity})
+        for leftover in folder.rglob(f".{'?' * 32}{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Json:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise LesionError(f"{path} is damaged ({error}); delete it and run again") from error
+
+
+def read_versioned(path: Path) -> Json:
+    content = read_json(path)
+    found = content.get("format") if isinstance(content, dict) else None
+    if found != FORMAT:
+        raise LesionError(
+            f"{path} has format {found}, and this version of lesion reads format {FORMAT}"
+        )
+    return content
+
+
+def read_result(folder: Path) -> Json:
+    if not (folder / "result.json").exists():
+        unfinished = (folder / "run.json").exists()
+        advice = "run the same command again to finish it" if unfinished else "is it a run folder?"
+        raise LesionError(f"{folder} has no result.json; {advice}")
+    return read_versioned(folder / "result.json")
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def versions() -> dict[str, str]:
+    packages = ("lesion", "torch", "transformers", "numpy", "scipy")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def _differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:
+    if isinstance(stored, Mapping) and isinstance(wanted, Mapping):
+        for name in {**stored, **wanted}:
+            yield from _differences(stored.get(name), wanted.get(name), f"{key}.{name}".strip("."))
+    elif stored != wanted:
+        yield f"{key} was {stored}, now {wanted}"

@@ -1,0 +1,55 @@
+"""Intervals that resample whole groups of items."""
+
+from typing import TypedDict
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 2000
+
+
+class Interval(TypedDict):
+    mean: float
+    low: float
+    high: float
+
+
+def resampled_sums(values: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Sums over the first axis of `values`, one for each resample of the groups."""
+    names, group = np.unique(groups, return_inverse=True)
+    sums = np.zeros((len(names), *values.shape[1:]))
+    np.add.at(sums, group, values)
+    by_group = sums.reshape(len(names), -1)
+    resampled = [
+        np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names)) @ by_group
+        for _ in range(RESAMPLES)
+    ]
+    return np.reshape(resampled, (RESAMPLES, *values.shape[1:]))
+
+
+def interval(
+    mean: float,
+    resampled: np.ndarray,
+    groups: int,
+    alpha: float = 0.05,
+    bounds: tuple[float, float] = (0, 1),
+) -> Interval:
+    """A percentile interval, with two repairs for a bootstrap's overconfidence.
+
+    The percentiles move out as Student's t asks for so few groups. And where every group agrees,
+    resampling sees no spread, so the interval always allows for a share of groups small enough to
+    have been missed.
+    """
+    stretch = np.sqrt(groups / (groups - 1))
+    tail = stats.norm.cdf(stretch * stats.t.ppf(alpha / 2, groups - 1))
+    low, high = np.nanquantile(resampled, [tail, 1 - tail])
+    missed = 1 - (alpha / 2) ** (1 / groups)
+    low, high = np.clip([min(low, mean - missed), max(high, mean + missed)], *bounds)
+    return {"mean": float(mean), "low": float(low), "high": float(high)}
+
+
+def mean_interval(values: np.ndarray, groups: np.ndarray, seed: int = 0) -> Interval:
+    """The 95% interval of a mean of values between 0 and 1."""
+    with_counts = np.stack([values, np.ones(len(values))], axis=1)
+    total, count = resampled_sums(with_counts, groups, np.random.default_rng(seed)).T
+    return interval(values.mean(), total / count, len(np.unique(groups)))

@@ -1,0 +1,132 @@
+"""Classification, for any module."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset, default_collate
+
+from lesion.errors import LesionError
+from lesion.masks.state import device_of
+
+
+class Classify:
+    """Inputs with class labels. The margin is the right class's logit minus the best other one.
+
+    `inputs` is a tensor, a mapping of tensors that are passed as keywords, or a Dataset. Without
+    `labels`, the Dataset yields (input, label). `logits` picks this task's logits, of shape
+    (items, classes), from the model's output. Equal inputs share a group unless `groups` is given.
+
+    >>> task = Classify(torch.tensor([[2.0, 0.0], [3.0, 4.0]]), [0, 0])
+    >>> task.margins(nn.Identity(), [0, 1])
+    tensor([ 2., -1.])
+    """
+
+    def __init__(
+        self,
+        inputs: Tensor | np.ndarray | Mapping[str, Tensor] | Dataset[Any],
+        labels: Tensor | np.ndarray | Sequence[int] | None = None,
+        *,
+        logits: Callable[[Any], Tensor] | None = None,
+        groups: Sequence[str | int] | None = None,
+    ) -> None:
+        self._inputs: Any = torch.as_tensor(inputs) if isinstance(inputs, np.ndarray) else inputs
+        self._logits = logits
+        self._classes: int | None = None
+        columns: Any = inputs.values() if isinstance(inputs, Mapping) else [self._inputs]
+        lengths = {len(column) for column in columns}
+        if len(lengths) != 1 or 0 in lengths:
+            raise LesionError(f"the inputs must have one length above 0, not {sorted(lengths)}")
+        (size,) = lengths
+
+        # One pass serves labels and groups, since a Dataset may decode a file for each item.
+        digests, own_labels = [], []
+        for row in range(size):
+            item, label = self._item(row)
+            digests.append(_digest(item))
+            own_labels.append(label)
+        if labels is None and any(label is None for label in own_labels):
+            raise LesionError("give `labels`, or a Dataset that yields (input, label)")
+        self.labels = _class_indices(own_labels if labels is None else labels, size)
+        self.groups = digests if groups is None else groups
+        self.texts = [f"class {label}" for label in self.labels.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def chance(self) -> float:
+        return 1 / self.classes
+
+    @property
+    def classes(self) -> int:
+        """The number of logits, once the task has met a model; until then, a guess."""
+        return self._classes or max(2, int(self.labels.max()) + 1)
+
+    @property
+    def answers(self) -> list[tuple[str, str | None]]:
+        two_way = self.classes == 2
+        return [(str(label), str(1 - label) if two_way else None) for label in self.labels.tolist()]
+
+    def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        logits = self._run(model, list(rows))
+        right = self.labels[list(rows)].to(logits.device)[:, None]
+        best_other = logits.scatter(1, right, -torch.inf).amax(dim=1)
+        return logits.gather(1, right)[:, 0] - best_other
+
+    def _item(self, row: int) -> tuple[Any, Any]:
+        if isinstance(self._inputs, Mapping):
+            return {key: column[row] for key, column in self._inputs.items()}, None
+        item = self._inputs[row]
+        if isinstance(item, (tuple, list)):
+            return item[0], item[1] if len(item) > 1 else None
+        return item, None
+
+    def _run(self, model: nn.Module, rows: list[int]) -> Tensor:
+        if isinstance(self._inputs, Tensor):
+            batch = self._inputs[rows]
+        else:
+            batch = default_collate([self._item(row)[0] for row in rows])
+        if isinstance(batch, Mapping):
+            output = model(**{key: _moved(value, model) for key, value in batch.items()})
+        else:
+            output = model(_moved(batch, model))
+        logits = self._logits(output) if self._logits else getattr(output, "logits", output)
+
+        if not isinstance(logits, Tensor) or logits.ndim > 2 or logits.shape[:1] != (len(rows),):
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise LesionError(
+                f"expected logits of shape ({len(rows)}, classes), found {found}; "
+                "pass `logits=` to pick them from the model's output"
+            )
+        logits = logits.float().reshape(len(rows), -1)
+        if logits.shape[1] == 1:  # A lone logit is the log odds of class 1.
+            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+        if (highest := int(self.labels.max())) >= logits.shape[1]:
+            raise LesionError(f"a label is {highest}, but there are only {logits.shape[1]} logits")
+        self._classes = logits.shape[1]
+        return logits
+
+
+def _class_indices(labels: Any, size: int) -> Tensor:
+    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if values.shape != (size,):
+        raise LesionError(f"{size} inputs need labels of shape ({size},), not {values.shape}")
+    if values.dtype.kind not in "biuf" or (values < 0).any() or (values % 1 != 0).any():
+        raise LesionError("labels must be class indices: whole numbers from 0")
+    return torch.tensor(values, dtype=torch.long)
+
+
+def _digest(item: Any) -> str:
+    digest = hashlib.sha256()
+    for part in item.values() if isinstance(item, Mapping) else [item]:
+        digest.update(torch.as_tensor(part).detach().cpu().double().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _moved(inputs: Tensor, model: nn.Module) -> Tensor:
+    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
+    return inputs.detach().to(device_of(model), dtype if inputs.is_floating_point() else None)

@@ -1,0 +1,174 @@
+"""Sum signed log probabilities of tokens under a language model, doing as little as it can."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError
+from lesion.masks.state import device_of, frozen
+
+Tokens = tuple[int, ...]
+Kind = Literal["causal", "masked"]
+
+_TOKENS_PER_PASS = 1024
+# About what one more pass costs on a CPU, so padding beyond it is worth a pass to avoid.
+_PADDING_PER_PASS = 64
+
+
+class Term(NamedTuple):
+    """`sign` times the log probability of `token` at `position` of the output for `inputs`."""
+
+    inputs: Tokens
+    position: int
+    token: int
+    sign: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    kind: Kind
+    vocabulary: int
+    context: int | None
+    # The logits are a plain linear layer's output, so single ones can be computed on their own.
+    linear_readout: bool
+
+
+_TRAITS: WeakKeyDictionary[nn.Module, Traits] = WeakKeyDictionary()
+
+
+def traits_of(model: nn.Module) -> Traits:
+    if model not in _TRAITS:
+        with frozen(model), torch.no_grad():
+            _TRAITS[model] = _probe(model)
+    return _TRAITS[model]
+
+
+def summed(model: nn.Module, items: Sequence[Sequence[Term]]) -> Tensor:
+    """The sum of each item's terms."""
+    by_input: dict[Tokens, list[tuple[int, Term]]] = defaultdict(list)
+    for index, terms in enumerate(items):
+        for term in terms:
+            by_input[term.inputs].append((index, term))
+
+    totals = torch.zeros(len(items), device=device_of(model))
+    for inputs in _batches(list(by_input)):
+        # One line for each distribution that an item reads: its item, row, position and terms.
+        reads: dict[tuple[int, int, int], list[Term]] = defaultdict(list)
+        for row, tokens in enumerate(inputs):
+            for index, term in by_input[tokens]:
+                reads[index, row, term.position].append(term)
+        owners, rows, positions = torch.tensor(list(reads), device=totals.device).T
+        values = _read(model, inputs, rows, positions, list(reads.values()))
+        totals = totals.index_put((owners,), values, accumulate=True)
+    return totals
+
+
+def _read(
+    model: nn.Module, inputs: list[Tokens], rows: Tensor, positions: Tensor, reads: list[list[Term]]
+) -> Tensor:
+    flat = [(index, term.token, term.sign) for index, terms in enumerate(reads) for term in terms]
+    read, token, sign = torch.tensor(flat, device=rows.device).T
+    # Where the signs cancel, as between two one-token answers, so does the softmax's normaliser.
+    net_signs = [(index, sum(term.sign for term in terms)) for index, terms in enumerate(reads)]
+    uncancelled = [entry for entry in net_signs if entry[1]]
+    normalised, net_sign = torch.tensor(uncancelled, device=rows.device).long().view(-1, 2).T
+
+    if traits_of(model).linear_readout:
+        readout = _readout(model)
+        hidden = _hidden_states(model, readout, inputs)[rows, positions]
+        chosen = (hidden[read].float() * readout.weight[token].float()).sum(dim=-1)
+        if readout.bias is not None:
+            chosen = chosen + readout.bias[token]
+        logits = nn.functional.linear(hidden[normalised], readout.weight, readout.bias)
+    else:
+        every = _logits(model, inputs)[rows, positions]
+        chosen, logits = every[read, token].float(), every[normalised]
+    values = chosen.new_zeros(len(reads)).index_put((read,), sign * chosen, accumulate=True)
+    normalisers = net_sign * logits.float().logsumexp(dim=-1)
+    return values.index_put((normalised,), -normalisers, accumulate=True)
+
+
+def _batches(inputs: list[Tokens]) -> Iterator[list[Tokens]]:
+    batch: list[Tokens] = []
+    real = 0
+    for tokens in sorted(inputs, key=len):
+        padded = len(batch) * len(tokens)
+        if batch and (padded + len(tokens) > _TOKENS_PER_PASS or padded - real > _PADDING_PER_PASS):
+            yield batch
+            batch, real = [], 0
+        batch.append(tokens)
+        real += len(tokens)
+    if batch:
+        yield batch
+
+
+def _logits(model: nn.Module, inputs: list[Tokens]) -> Any:
+    # Padding goes on the right, where it moves no real token's position.
+    longest, device = max(map(len, inputs)), device_of(model)
+    ids = torch.tensor([tokens + tokens[-1:] * (longest - len(tokens)) for tokens in inputs])
+    options: dict[str, Any] = {}
+    if hasattr(model, "get_output_embeddings"):
+        real = torch.arange(longest) < torch.tensor([len(tokens) for tokens in inputs])[:, None]
+        options = {"attention_mask": real.long().to(device), "return_dict": True}
+        if getattr(model.config, "use_cache", False) and not _is_masked_model(model):
+            options["use_cache"] = False
+    output = model(ids.to(device), **options)
+    return getattr(output, "logits", output)
+
+
+def _hidden_states(model: nn.Module, readout: nn.Module, inputs: list[Tokens]) -> Tensor:
+    seen = []
+
+    def take(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
+        seen.append(arguments[0])
+        return arguments[0][:, :0]  # Leaves the readout nothing to compute.
+
+    with readout.register_forward_pre_hook(take):
+        _logits(model, inputs)
+    return seen[0]
+
+
+def _readout(model: nn.Module) -> Any:
+    return getattr(model, "get_output_embeddings", lambda: None)()
+
+
+def _is_masked_model(model: nn.Module) -> bool:
+    return any(cls.__name__.endswith("ForMaskedLM") for cls in type(model).__mro__)
+
+
+def _probe(model: nn.Module) -> Traits:
+    name, config = type(model).__name__, getattr(model, "config", None)
+    needed = "pairs need a causal or masked language model with its output layer"
+    if getattr(config, "is_encoder_decoder", False):
+        raise LesionError(f"{needed}, and {name} is an encoder-decoder")
+
+    readout, from_readout = _readout(model), []
+    inputs: list[Tokens] = [(2, 3), (2, 4)]
+    if type(readout) is nn.Linear:
+        with readout.register_forward_hook(lambda _, __, out: from_readout.append(out.clone())):
+            logits = _logits(model, inputs)
+    else:
+        logits = _logits(model, inputs)
+    if not isinstance(logits, Tensor) or logits.ndim != 3:
+        raise LesionError(f"{needed}, and {name} gives no logits for each token")
+
+    kind: Kind = "masked" if _is_masked_model(model) else "causal"
+    if kind == "causal" and (logits[0, 0] - logits[1, 0]).abs().max() > 1e-3 * logits.abs().max():
+        raise LesionError(f"{needed}; {name} sees later tokens, yet is not a ...ForMaskedLM")
+    linear = len(from_readout) == 1 and torch.equal(from_readout[0].float(), logits.float())
+    return Traits(kind, logits.shape[-1], _context(model), linear)
+
+
+def _context(model: nn.Module) -> int | None:
+    positions = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    for name, module in model.named_modules():
+        # RoBERTa and its kin count positions from past the padding index.
+        if name.endswith("position_embeddings") and isinstance(module, nn.Embedding):
+            reserved = 0 if module.padding_idx is None else module.padding_idx + 1
+            return module.num_embeddings - reserved
+    return positions if positions and positions > 0 else None

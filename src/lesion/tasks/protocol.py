@@ -1,0 +1,31 @@
+"""What any task provides."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor, nn
+
+
+@runtime_checkable
+class Task(Protocol):
+    """Items, a chance level, and a margin for each item.
+
+    A task may also have these attributes, each a sequence with one entry an item:
+
+    - `groups`: strings or integers. Items with equal groups, in any task, stay in one split.
+      Without it, items in the same position of such tasks are taken to share their input.
+    - `answers`: (right, wrong) pairs of strings, with None for wrong where there are several.
+      They let the verdict see when a knockout only shifts a preference between answers.
+    - `texts`: what the report and `items.csv` show for an item.
+    """
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing."""
+        ...
+
+    def __len__(self) -> int: ...
+
+    def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        """One differentiable number for each item in `rows`: positive if right, zero if tied."""
+        ...

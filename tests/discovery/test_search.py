@@ -1,0 +1,169 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from tiny import build, planted, sign_tasks, snapshot
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from lesion import Classify, LesionError, LesionWarning, Mask, Pairs, Search
+from lesion.discovery.objectives import Keep, Knockout
+from lesion.discovery.preflight import ends_of, working_sites
+from lesion.discovery.search import gate_gradient, search
+from lesion.masks.state import frozen
+from lesion.tasks.pool import Pool
+
+
+def run(model, tasks, unit="neuron", keep=False, seed=0, **settings):
+    with frozen(model):
+        pool = Pool(model, tasks)
+        intact = pool.score(model, np.arange(len(pool)))
+    own, *others = (np.flatnonzero(pool.task == task) for task in range(len(tasks)))
+    objective = Keep(pool, intact, own) if keep else Knockout(pool, intact, own, others)
+    return search(model, Mask.full(model, unit).layout, objective, Search(**settings), seed)
+
+
+def pairs():
+    rows = [{"prompt": f"The w{index}", "good": "runs", "bad": "walk"} for index in range(8)]
+    return {"a": Pairs(rows, tiny.tokenizer())}
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_the_planted_neurons_rank_first_whatever_the_scale_of_the_margins(keep, scale):
+    model = planted()
+    for parameter in model[2].parameters():
+        parameter.data *= scale
+    found = run(model, sign_tasks(), keep=keep)
+    assert found.scores[0::2].min() > found.scores[1::2].max()
+
+
+def test_a_seed_repeats_and_global_state_is_untouched():
+    model, tasks = planted(), sign_tasks()
+    state = torch.get_rng_state()
+    one, again, other = (run(model, tasks, seed=seed, steps=9).scores for seed in (1, 1, 2))
+    assert torch.equal(one, again)
+    assert not torch.equal(one, other)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 2, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0][:, -1]
+
+
+def convolutional():
+    layers = [nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.Dropout(), nn.Flatten(), nn.Linear(4, 2)]
+    model = nn.Sequential(*layers).train()
+    model[0].bias.requires_grad_(False)
+    model[4].eval()
+    return model
+
+
+def sequences(**options):
+    return {"a": Classify(torch.randn(8, 5, 3), torch.arange(8) % 2, **options)}
+
+
+@pytest.mark.parametrize(
+    ("model", "tasks", "unit"),
+    [
+        (convolutional, sequences, "neuron"),
+        (convolutional, sequences, "weight"),
+        (Recurrent, sequences, "weight"),
+        (lambda: build("mixtral"), pairs, "weight"),
+    ],
+)
+def test_a_search_leaves_the_model_as_it_was(model, tasks, unit):
+    model = model()
+    before = snapshot(model)
+    assert run(model, tasks(), unit, steps=5).scores.std() > 0
+    assert snapshot(model) == before
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert snapshot(twin)["tensors"] == before["tensors"]
+        for parameter in twin.parameters():
+            parameter.data.zero_()
+    assert snapshot(model) == before
+
+
+@pytest.mark.parametrize("unit", ["neuron", "weight"])
+def test_an_exception_in_a_search_leaves_the_model_as_it_was(unit):
+    model = convolutional()
+    before = snapshot(model)
+    with pytest.raises(ZeroDivisionError):
+        run(model, sequences(logits=lambda out: 1 / 0 if out.requires_grad else out), unit)
+    assert snapshot(model) == before
+
+
+class Checkpointed(nn.Sequential):
+    on = False
+
+    def forward(self, x):
+        whole = super().forward
+        return checkpoint(whole, x, use_reentrant=False) if self.on else whole(x)
+
+
+@pytest.mark.parametrize("unit", ["neuron", "weight"])
+def test_gradient_checkpointing_gives_the_same_gate_gradients(unit):
+    model, x = Checkpointed(*planted()).requires_grad_(False), torch.randn(9, 2)
+    layout, gradients = Mask.full(model, unit).layout, []
+    for model.on in (False, True):
+        gates = torch.full((layout.size,), 0.7)
+        gradients.append(gate_gradient(model, layout, gates, [lambda m: m(x).square().sum()]))
+    assert gradients[0].any()
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_scores_stay_finite_float32_in_a_half_precision_model(dtype):
+    found = run(planted().to(dtype), sign_tasks(), steps=20, sharpness=(3, 1e5))
+    assert found.scores.dtype == torch.float32
+    assert found.scores[0::2].min() > found.scores[1::2].max()
+
+
+@pytest.mark.parametrize("sharpness", [0, float("inf")])
+def test_a_useless_sharpness_is_refused(sharpness):
+    with pytest.raises(ValueError, match="sharpness"):
+        Search(sharpness=(1, sharpness))
+
+
+class Odd(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.first, self.second, self.run = planted(), planted(), forward
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def checked(forward):
+    model = Odd(forward).requires_grad_(False)
+    layout = Mask.full(model, sites="*.2").layout
+    return working_sites(model, layout, Pool(model, sign_tasks()), np.arange(16))
+
+
+def test_sites_are_checked_before_a_search():
+    with pytest.warns(LesionWarning, match="no effect.*second.2"):
+        assert [site.name for site in checked(lambda m, x: m.first(x)).sites] == ["first.2"]
+    with pytest.raises(LesionError, match=r"'second\.2' affects the margins, but no gradient"):
+        checked(lambda m, x: m.first(x) + m.second(x).detach())
+    with pytest.raises(LesionError, match="different outputs for the same input"):
+        checked(lambda m, x: m.first(x + torch.randn_like(x)))
+    with pytest.raises(LesionError, match="no site has any effect"):
+        checked(lambda m, x: x.repeat(1, 2))
+
+
+def test_each_tasks_readout_and_the_embeddings_are_recognised():
+    def ends(model, tasks):
+        pool, layout = Pool(model.requires_grad_(False), tasks), Mask.full(model, "weight").layout
+        return [site.name for site in ends_of(model, layout, pool, np.arange(len(pool)))]
+
+    two_heads = Odd(lambda m, x: torch.cat([m.first(x)[:, :2], m.second(x)[:, 2:]], dim=1))
+    assert ends(two_heads, sign_tasks()) == ["first.2.weight", "second.2.weight"]
+    assert ends(build("gpt2"), pairs()) == ["transformer.wte.weight", "transformer.wpe.weight"]

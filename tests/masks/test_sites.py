@@ -1,0 +1,111 @@
+import pytest
+import torch
+from tiny import build, snapshot
+from torch import nn
+
+from lesion import LesionError, Mask, masked
+
+
+def sizes(model, unit="neuron", **options):
+    return {site: len(kept) for site, kept in Mask.full(model, unit, **options).items()}
+
+
+@pytest.mark.parametrize(
+    ("family", "neurons", "heads"),
+    [
+        ("gpt2", [64, 64], [4, 4]),
+        *((family, [24, 24], [4, 4]) for family in ("neox", "llama", "gemma2", "bert", "vit")),
+        ("t5", [24, 24], [4, 4, 4]),
+    ],
+)
+def test_transformers_have_one_site_for_each_mlp_and_attention(family, neurons, heads):
+    assert list(sizes(build(family)).values()) == neurons
+    assert list(sizes(build(family), "head").values()) == heads
+
+
+def test_a_resnet_has_one_gate_a_channel():
+    model = build("resnet")
+    convolutions = {n: m.out_channels for n, m in model.named_modules() if isinstance(m, nn.Conv2d)}
+    assert list(sizes(model).items()) == list(convolutions.items())
+    assert all(s.modules[0].endswith("normalization") for s in Mask.full(model).layout.sites)
+    with pytest.raises(LesionError, match=r"found no heads.*`sites`"):
+        Mask.full(model, "head")
+
+
+class TwoReadouts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.trunk = nn.Linear(8, 2), nn.Linear(8, 3), nn.Linear(4, 8)
+
+    def forward(self, x):
+        self.hidden = torch.sigmoid(self.trunk(x))
+        return torch.cat([self.a(self.hidden), self.b(self.hidden)], dim=1)
+
+
+def test_a_neuron_is_removed_from_all_of_its_readers():
+    model = TwoReadouts()
+    before = snapshot(model)
+    assert sizes(model) == {"a": 8}
+    assert snapshot(model) == before
+    with masked(model, ~Mask.full(model)):
+        assert torch.equal(model(torch.randn(1, 4))[0], torch.cat([model.a.bias, model.b.bias]))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v, self.out, self.up, self.down = (nn.Linear(8, 8) for _ in range(6))
+
+    def forward(self, x):
+        x = x + self.out((self.q(x) @ self.k(x).mT).softmax(-1) @ self.v(x))
+        return x + self.down(self.up(x).relu())
+
+
+def test_queries_keys_and_the_residual_stream_are_not_neurons():
+    assert sizes(nn.Sequential(Block(), Block())) == {"0.down": 8, "1.down": 8}
+
+
+def test_users_can_name_sites():
+    model = nn.Sequential(Block(), Block())
+    assert sizes(model, "head", sites={"*.out": 2}) == {"0.out": 2, "1.out": 2}
+    assert sizes(model, sites="*.out", include="1.*") == {"1.out": 8}
+    with pytest.raises(LesionError, match="don't split into 3 heads"):
+        sizes(model, "head", sites={"*.out": 3})
+    with pytest.raises(LesionError, match="number of heads"):
+        sizes(model, "head", sites=["*.out"])
+
+
+def test_a_model_that_cannot_be_traced_is_read_in_declared_order():
+    class Branching(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = nn.Conv1d(1, 3, 1), nn.BatchNorm1d(3)
+            self.hidden, self.out = nn.Linear(6, 5), nn.Linear(5, 2)
+
+        def forward(self, x):
+            return self.out(self.hidden(self.norm(self.conv(x)).reshape(len(x), -1)).relu())
+
+    assert sizes(Branching()) == {"conv": 3, "out": 5}
+
+
+def test_a_wrapper_has_its_backbones_sites_and_its_own():
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone = build("vit").vit
+            self.head = nn.Sequential(nn.Linear(16, 7), nn.GELU(), nn.Linear(7, 2))
+
+        def forward(self, x):
+            return self.head(self.backbone(x).last_hidden_state[:, 0])
+
+    assert list(sizes(Wrapper()).values()) == [24, 24, 7]
+
+
+def test_units_whose_weights_are_tied_or_computed_are_refused():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4))
+    model[2].weight = model[0].weight
+    with pytest.raises(LesionError, match="tied"):
+        Mask.full(model)
+    model[2] = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
+    with pytest.raises(LesionError, match="computed"):
+        Mask.full(model)

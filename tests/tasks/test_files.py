@@ -1,0 +1,128 @@
+import datetime
+import json
+
+import openpyxl
+import pytest
+from tiny import SHARED_DATA, needs_shared
+
+from lesion import LesionError, LesionWarning
+from lesion.tasks import table
+from lesion.tasks.pair_file import read_pairs
+
+ROWS = [("The café’s keys, all old,", "are", "is"), ("NA", "null", "007"), ("So", "'tis", "=1+1")]
+
+
+def texts(path):
+    return [(pair.prompt, pair.good, pair.bad) for pair in read_pairs(path)]
+
+
+def workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+        for cell in (cell for row in sheet for cell in row if isinstance(cell.value, str)):
+            cell.data_type = "s"
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\t"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_any_way_of_saving_gives_the_same_items(tmp_path, encoding, separator, newline):
+    rows = [["My items"], [], ["Prompt", "GOOD ", "bad"], *([f'"{p}"', g, b] for p, g, b in ROWS)]
+    text = newline.join(separator.join(row) for row in [*rows, ["", "", ""], []])
+    (tmp_path / "items.csv").write_bytes(text.encode(encoding))
+    assert texts(tmp_path / "items.csv") == ROWS
+
+
+def test_workbooks_and_json_lines(tmp_path):
+    sheet = [["Title"], [], ["prompt", "good", "bad"], *ROWS, ["Two and two make", 4, 5.5]]
+    expected = [*ROWS, ("Two and two make", "4", "5.5")]
+    assert texts(workbook(tmp_path / "a.XLSX", [["notes"]], sheet)) == expected
+    lines = [
+        json.dumps(dict(zip(["Prompt", "good", "bad"], row, strict=True))) for row in sheet[3:]
+    ]
+    (tmp_path / "a.jsonl").write_text("\n\n".join(lines))
+    assert texts(tmp_path / "a.jsonl") == expected
+
+
+def test_quotation_marks_typed_into_a_tsv_are_text(tmp_path):
+    (tmp_path / "a.tsv").write_text('prompt\tgood\tbad\n"Stop," the men\tsay\tsays\n')
+    assert texts(tmp_path / "a.tsv") == [('"Stop," the men', "say", "says")]
+
+
+def test_blimp_uses_one_prefix_fields_where_a_row_has_them(tmp_path):
+    whole = {"sentence_good": "Dogs run off.", "sentence_bad": "Dogs runs off."}
+    parts = {
+        "one_prefix_prefix": "Dogs",
+        "one_prefix_word_good": "run",
+        "one_prefix_word_bad": "runs",
+    }
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(whole | parts)}\n{json.dumps(whole)}")
+    assert texts(tmp_path / "a.jsonl") == [("Dogs", "run", "runs"), ("", *whole.values())]
+
+
+def test_the_group_is_the_column_else_the_prompt_else_the_item(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,good,bad,group\np,a,b,g\np,a,b,\n,a,b,\n,b,a,")
+    assert [pair.group for pair in read_pairs(tmp_path / "a.csv")] == ["g", "p", "a / b", "a / b"]
+
+
+def test_a_prompt_under_another_name_is_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("context,good,bad\nDogs,run,runs")
+    with pytest.warns(LesionWarning, match="no 'prompt' column.*context"):
+        read_pairs(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "empty"),
+        ("a.csv", "good,bad\n,\n", "no items"),
+        ("a.csv", "text;right\nx;y", r"needs the columns \['good', 'bad'\].*\['text', 'right'\]"),
+        ("a.csv", "good,bad,\na,b\na,b,c", "line 3: 3 cells under 2 columns"),
+        ("a.csv", "prompt,good,bad,group\na,b,c", "line 2: 3 cells under 4 columns"),
+        ("a.csv", 'good,bad\n"a\nb",c\nd, ', "line 4: the column 'bad' is empty"),
+        ("a.csv", 'good,bad\na,b\n"c,d\ne,f', "line 3: .*quot"),
+        ("a.csv", "good,bad,Good\na,b,c", "two columns are named 'good'"),
+        ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a"', "line 2: expected one JSON object"),
+        ("a.jsonl", '{"good": "a", "wrong": "b"}', "line 1: needs the columns"),
+        ("a.jsonl", '{"good": ["a"], "bad": "b"}', "line 1: column 'good' holds the list"),
+        ("a.xlsx", "good,bad", "not a workbook"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_its_place(tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(LesionError, match=f"{name}.*({cause})"):
+        read_pairs(tmp_path / name)
+
+
+def test_ambiguous_workbooks_and_huge_files_are_refused(tmp_path, monkeypatch):
+    sheet = [["good", "bad"], ["a", datetime.date(2020, 3, 1)]]
+    with pytest.raises(LesionError, match="row 2: column 'bad' holds the date"):
+        read_pairs(workbook(tmp_path / "a.xlsx", sheet))
+    with pytest.raises(LesionError, match="all hold items"):
+        read_pairs(workbook(tmp_path / "a.xlsx", sheet, sheet))
+    monkeypatch.setattr(table, "MAX_BYTES", 10)
+    with pytest.raises(LesionError, match="larger than the limit"):
+        read_pairs(tmp_path / "a.xlsx")
+
+
+@needs_shared
+def test_the_files_as_people_saved_them():
+    folder = SHARED_DATA / "as-saved"
+    refused = {
+        "refuse-ragged.csv": "line 3: 4 cells under 3 columns",
+        "refuse-empty-cell.csv": "line 3: the column 'bad'",
+        "refuse-columns.csv": "'good', 'bad'.*'text', 'right', 'wrong'",
+    }
+    clean = texts(folder / "clean.csv")
+    assert len(clean) == 4
+    for path in [*folder.glob("*.csv"), *folder.glob("*.txt")]:
+        if path.name in refused:
+            with pytest.raises(LesionError, match=refused[path.name]):
+                read_pairs(path)
+        else:
+            assert texts(path) == clean

@@ -1,0 +1,111 @@
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+import tiny
+import torch
+from tiny import build, from_hub
+
+from lesion import Mask, Pairs, masked, score
+from lesion.stimuli.demo import NOUNS, agreement_items
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A saved model, and two files on which it is right by construction."""
+    folder, rng = tmp_path_factory.mktemp("saved"), random.Random(0)
+    model, tokenizer = build("gpt2"), tiny.tokenizer()
+    model.save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder / "model")
+    for name in ("one", "two"):
+        lines = ["prompt,good,bad"]
+        for _ in range(60):
+            first, second, good, bad = (f"w{index}" for index in rng.sample(range(30), 4))
+            item = {"prompt": f"{first} {second}", "good": good, "bad": bad}
+            if score(model, Pairs([item], tokenizer))["accuracy"] == 0:
+                good, bad = bad, good
+            lines.append(f"{item['prompt']},{good},{bad}")
+        (folder / f"{name}.csv").write_text("\n".join(lines))
+    return folder
+
+
+def test_dissociate_then_score_with_its_mask_then_report(saved, tmp_path, lesion_cli):
+    files = [saved / "one.csv", saved / "two.csv"]
+    options = ["--out", tmp_path, "--steps", 10, "--unit", "head", "--size", 2, "--device", "cpu"]
+    status, out, err = lesion_cli("dissociate", saved / "model", *files, *options)
+    assert status == 0
+    assert out.startswith(json.loads((tmp_path / "result.json").read_text())["verdict"])
+    assert "search 7/7" in err
+
+    mask_file, model = tmp_path / "masks" / "one.safetensors", build("gpt2")
+    _, out, _ = lesion_cli("score", saved / "model", files[0], "--mask", mask_file, "--json")
+    with masked(model, Mask.load(mask_file)):
+        expected = score(model, Pairs.read(files[0], tiny.tokenizer()))
+    assert json.loads(out)["margins"] == pytest.approx(expected["margins"], abs=1e-4)
+    assert json.loads(out)["accuracy"] < 1
+    assert lesion_cli("score", saved / "model", files[0])[1] == "accuracy 1.000 on 60 items\n"
+
+    page = (tmp_path / "report.html").read_text()
+    (tmp_path / "report.html").unlink()
+    assert lesion_cli("report", tmp_path)[0] == 0
+    assert (tmp_path / "report.html").read_text() == page
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("score ./nowhere one.csv", "no such folder"),
+        ("score . one.csv", "can't load the model"),
+        ("score model none.csv", "none.csv: no such file"),
+        ("score model one.csv --mask two.csv", "not a mask file"),
+        ("score model one.csv --device tpu", "no device 'tpu'"),
+        ("score model", "requires an argument"),
+        ("dissociate model one.csv --out run", "at least two files"),
+        ("dissociate model one.csv ./one.csv --out run", "two files are named 'one'"),
+        ("dissociate model one.csv two.csv --out one.csv", "is a file"),
+        ("dissociate model one.csv two.csv --out run --steps 0", "steps"),
+        ("dissociate model one.csv two.csv --out run --unit layer", "layer"),
+        ("dissociate model one.csv two.csv --out run --include nothing*", "matches no site"),
+        ("report model", "no result.json"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_names_its_cause(
+    saved, lesion_cli, monkeypatch, arguments, cause
+):
+    monkeypatch.chdir(saved)
+    status, out, err = lesion_cli(*arguments.split())
+    assert (status, out) == (2, "")
+    assert cause in err
+    assert not (saved / "run").exists()
+
+
+def test_a_model_without_its_output_layer_or_in_a_pickle_is_refused(saved, tmp_path, lesion_cli):
+    model = build("neox")
+    model.base_model.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    assert "would be left random" in lesion_cli("score", tmp_path, saved / "one.csv")[2]
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    status, _, err = lesion_cli("score", tmp_path, saved / "one.csv")
+    assert status == 2
+    assert "safetensors" in err
+
+
+def test_the_help_fits_one_screen():
+    shown = subprocess.run(
+        [sys.executable, "-m", "lesion", "--help"], capture_output=True, text=True
+    )
+    assert "dissociate" in shown.stdout
+    assert len(shown.stdout.splitlines()) <= 24
+
+
+def test_the_demo_items_are_balanced_one_token_answers():
+    items = agreement_items()
+    for rows in items.values():
+        assert sorted(row["good"] for row in rows) == sorted(row["bad"] for row in rows)
+        assert {row["group"] for row in rows} == set(NOUNS)
+    _, tokenizer = from_hub("EleutherAI/pythia-70m")
+    answers = {row["good"] for rows in items.values() for row in rows}
+    assert {len(tokenizer(f" {answer}").input_ids) for answer in answers} == {1}
