@@ -5,7 +5,9 @@ from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionError, LesionWarning
 from lesion.masks.apply import export, masked
 from lesion.masks.mask import Mask
+from lesion.runs.table import read_table
 from lesion.tasks.classify import Classify
+from lesion.tasks.odd_one_out import OddOneOut
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.tasks.protocol import Task
@@ -15,11 +17,13 @@ __all__ = [
     "LesionError",
     "LesionWarning",
     "Mask",
+    "OddOneOut",
     "Pairs",
     "Search",
     "Task",
     "dissociate",
     "export",
     "masked",
+    "read_table",
     "score",
 ]

@@ -134,6 +134,59 @@ def demo(*, out: Out, device: Device = "auto") -> None:
     print(f"{commands.demo(out, device)}\n\nReport: {out / 'report.html'}")
 
 
+@app.command(sort_key=3)
+def study(
+    name: str | None = None,
+    /,
+    *,
+    preset: str = "laptop",
+    out: Path | None = None,
+    config: Path | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    cluster: str | None = None,
+    device: Device = "auto",
+    **settings: str,
+) -> None:
+    """Rerun a published study. Without a name, list the studies.
+
+    Parameters
+    ----------
+    name
+        The study.
+    preset
+        smoke (seconds; no result), laptop (a real result on 2 cores) or paper (the published scale).
+    out
+        The run folder. Running again resumes it, and retries the trials that failed.
+    config
+        A TOML file of settings that override the preset's.
+    dry_run
+        Show the settings, count the trials and estimate the time.
+    workers
+        Local processes. By default one for each GPU, or else for each core.
+    cluster
+        The address of a Dask scheduler whose workers can reach the run folder.
+    settings
+        Any setting, as in --base-seeds 1 --tasks inside-contact,number-contact.
+    """
+    from lesion.studies import catalogue, runner  # Most commands don't need what these import.
+
+    if name is None:
+        print(catalogue.listing())
+        return
+    chosen = runner.configure(catalogue.find(name), preset, config, settings)
+    if dry_run:
+        print(runner.dry_run(chosen, device, workers))
+    elif out is None:
+        raise LesionError("give a run folder with --out, or ask for a --dry-run")
+    else:
+        result = runner.run_study(chosen, out, device, workers, cluster)
+        print(f"{result['headline']}\n\nReport: {out / 'report.html'}")
+        if result["status"] != "complete":
+            announce(f"{len(result['failures'])} trials failed. Run again to retry only those.")
+            sys.exit(1)
+
+
 @app.command(sort_key=4)
 def report(folder: Path, /) -> None:
     """Draw a run folder's report again."""

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal, and occasional lines in a log."""
 
+import multiprocessing
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
@@ -23,7 +24,8 @@ def track(steps: Iterable[Step], label: str | None, total: int | None = None) ->
     total = len(steps) if isinstance(steps, Sized) else total
     if label is None:
         yield from steps
-    elif sys.stderr.isatty():
+    elif sys.stderr.isatty() and multiprocessing.parent_process() is None:
+        # Not in a worker process, whose bar would overwrite the others'.
         console = Console(stderr=True)
         yield from rich.progress.track(steps, escape(label), total, console=console, transient=True)
     else:

@@ -1,6 +1,7 @@
 """What a search asks of the part that it finds."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -83,6 +84,26 @@ class Keep(_MatchProbabilities):
 
     def gates(self, membership: Tensor) -> Tensor:
         return membership
+
+
+@dataclass(frozen=True)
+class Subnetwork:
+    """The part alone minimises a task's own loss, at a fixed price for each unit.
+
+    This is continuous sparsification as it was published.
+    """
+
+    draw_loss: Callable[[int, np.random.Generator], Loss]
+    price: float
+
+    def gates(self, membership: Tensor) -> Tensor:
+        return membership
+
+    def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
+        return [self.draw_loss(size, rng)]
+
+    def penalty(self, membership: Tensor) -> Tensor:
+        return self.price * membership.sum()
 
 
 def _scales(pool: Pool, intact: np.ndarray, items: np.ndarray) -> np.ndarray:

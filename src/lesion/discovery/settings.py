@@ -17,7 +17,7 @@ class Search(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    steps: int = Field(default=80, ge=1)
+    steps: int = Field(default=60, ge=1)
     batch_size: int = Field(default=24, ge=1)
     learning_rate: Positive = 0.1
     damping: float = Field(default=0.05, ge=0)

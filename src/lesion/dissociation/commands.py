@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lesion.discovery.settings import Search
 from lesion.dissociation.protocol import dissociate
 from lesion.dissociation.result import Result
 from lesion.errors import LesionError
@@ -42,8 +41,7 @@ def dissociate_files(model_name: str, files: Sequence[Path], device: str, **opti
 
 
 def demo(out: Path, device: str) -> Result:
-    options = {"out": out, "search": Search(steps=50, batch_size=16)}
-    return _dissociate(DEMO_MODEL, agreement_items(), device, options)
+    return _dissociate(DEMO_MODEL, agreement_items(), device, {"out": out})
 
 
 def _dissociate(model_name: str, items: Json, device: str, options: Json) -> Result:

@@ -25,7 +25,8 @@ from lesion.tasks.pool import Pool, credit
 RANDOM_DRAWS = 2
 
 _CUTS = 10
-_NEARLY_AS_GOOD = 0.02
+# A smaller cut is preferred if it falls short of the best by at most this share.
+_NEARLY_AS_GOOD = 0.15
 _CLEARLY_DAMAGED = 0.5
 _KEPT_ENOUGH = 0.9
 
@@ -145,4 +146,4 @@ def _choose_to_keep(curve: list[Json]) -> Json:
 
 def _smallest_of_the_best(curve: list[Json]) -> Json:
     best = max(cut["merit"] for cut in curve)
-    return next(cut for cut in curve if cut["merit"] >= best - _NEARLY_AS_GOOD)
+    return next(cut for cut in curve if cut["merit"] >= best - _NEARLY_AS_GOOD * abs(best))

@@ -21,6 +21,10 @@ _ITEMS_FOR_CHECKS = 16
 _CLEARLY_ABOVE = 0.1
 
 
+class AtChance(LesionError):
+    """The intact model has no skill to remove."""
+
+
 def require_task_names(tasks: Mapping[str, Task]) -> None:
     if not isinstance(tasks, Mapping) or not 2 <= len(tasks) <= MAX_TASKS:
         raise LesionError(f"give from 2 to {MAX_TASKS} tasks, as a mapping from name to task")
@@ -70,7 +74,7 @@ def require_above_chance(pool: Pool, splits: Splits, intact: np.ndarray) -> None
         chance = pool.tasks[task].chance
         accuracy = mean_interval(credit(intact[items], chance), splits.group[items])
         if accuracy["low"] <= chance + _CLEARLY_ABOVE * (1 - chance):
-            raise LesionError(
+            raise AtChance(
                 f"the intact model is not clearly above chance on {name!r}: accuracy "
                 f"{accuracy['mean']:.2f} (95% interval {accuracy['low']:.2f} to "
                 f"{accuracy['high']:.2f}) against {chance:.2f}, so there is no skill to remove. "

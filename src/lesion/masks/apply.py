@@ -5,7 +5,8 @@ parents that read a child's weight, and by graphs that were compiled earlier; we
 """
 
 import copy
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeVar
@@ -31,14 +32,36 @@ def masked(model: Model, mask: Mask) -> Iterator[Model]:
     ...     model(torch.ones(2)).item()
     0.0
     """
+    with _overwritten(model, mask, lambda tensor, _: tensor.new_zeros(())):
+        yield model
+
+
+@contextmanager
+def reinitialised(model: nn.Module, mask: Mask, seed: int) -> Iterator[None]:
+    """Like `masked`, but removed weights are drawn afresh from U(-1, 1) / sqrt(fan-in)."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def draw(tensor: Tensor, count: int) -> Tensor:
+        fan_in = math.prod(tensor.shape[1:])
+        return ((2 * torch.rand(count, generator=generator) - 1) / math.sqrt(fan_in)).to(tensor)
+
+    with _overwritten(model, mask, draw):
+        yield
+
+
+@contextmanager
+def _overwritten(
+    model: nn.Module, mask: Mask, fill: Callable[[Tensor, int], Tensor]
+) -> Iterator[None]:
     with ExitStack() as undo:
         for tensor, removed in _removed_entries(model, mask):
-            undo.callback(_put, tensor, removed, tensor.detach()[removed])
-            _put(tensor, removed, tensor.new_zeros(()))
+            original = tensor.detach()[removed]
+            undo.callback(_put, tensor, removed, original)
+            _put(tensor, removed, fill(tensor, len(original)))
             if tensor.requires_grad:
                 block_gradient = partial(torch.masked_fill, mask=removed, value=0)
                 undo.callback(tensor.register_hook(block_gradient).remove)
-        yield model
+        yield
 
 
 def export(model: Model, mask: Mask) -> Model:

@@ -31,7 +31,7 @@ NamedSites = Patterns | Mapping[str, int]
 
 _MLP_OUTPUT = re.compile(
     r"(^|\.)(mlp\.c_proj|dense_4h_to_h|down_proj|DenseReluDense\.wo|fc2|fc_out|lin2|linear2"
-    r"|\d+\.output\.dense)$"
+    r"|(?<!attention\.)output\.dense)$"
 )
 _ATTENTION_OUTPUTS = ("c_proj", "dense", "o", "o_proj", "out_lin", "out_proj", "output.dense")
 _HEAD_COUNTS = ("num_heads", "num_attention_heads", "n_heads", "n_head")

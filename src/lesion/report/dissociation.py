@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import pandas as pd
-
 from lesion.report import figures
 from lesion.report.page import Page, Section, Table, key_values
 from lesion.runs.folder import Json
+from lesion.runs.table import read_table
 
 _FLIPS_SHOWN = 10
 _SITES_SHOWN = 60
@@ -139,8 +138,7 @@ def _overlap(result: Json) -> Section:
 
 
 def _flips(folder: Path, result: Json) -> Section:
-    as_written = dict.fromkeys(["task", "group", "text"], str)
-    items = pd.read_csv(folder / "items.csv", converters=as_written)
+    items = read_table(folder)
     tables = []
     for name, task in result["tasks"].items():
         after = items[f"without {name}@{task['knockout']['best']}"]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, default_collate
 
 from lesion.errors import LesionError
-from lesion.masks.state import device_of
+from lesion.tasks.inputs import call, count_rows
 
 
 class Classify:
@@ -36,11 +36,7 @@ class Classify:
         self._inputs: Any = torch.as_tensor(inputs) if isinstance(inputs, np.ndarray) else inputs
         self._logits = logits
         self._classes: int | None = None
-        columns: Any = inputs.values() if isinstance(inputs, Mapping) else [self._inputs]
-        lengths = {len(column) for column in columns}
-        if len(lengths) != 1 or 0 in lengths:
-            raise LesionError(f"the inputs must have one length above 0, not {sorted(lengths)}")
-        (size,) = lengths
+        size = count_rows(self._inputs)
 
         # One pass serves labels and groups, since a Dataset may decode a file for each item.
         digests, own_labels = [], []
@@ -86,14 +82,10 @@ class Classify:
         return item, None
 
     def _run(self, model: nn.Module, rows: list[int]) -> Tensor:
-        if isinstance(self._inputs, Tensor):
-            batch = self._inputs[rows]
+        if isinstance(self._inputs, (Tensor, Mapping)):
+            output = call(model, self._inputs, rows)
         else:
-            batch = default_collate([self._item(row)[0] for row in rows])
-        if isinstance(batch, Mapping):
-            output = model(**{key: _moved(value, model) for key, value in batch.items()})
-        else:
-            output = model(_moved(batch, model))
+            output = call(model, default_collate([self._item(row)[0] for row in rows]), slice(None))
         logits = self._logits(output) if self._logits else getattr(output, "logits", output)
 
         if not isinstance(logits, Tensor) or logits.ndim > 2 or logits.shape[:1] != (len(rows),):
@@ -125,8 +117,3 @@ def _digest(item: Any) -> str:
     for part in item.values() if isinstance(item, Mapping) else [item]:
         digest.update(torch.as_tensor(part).detach().cpu().double().numpy().tobytes())
     return digest.hexdigest()[:16]
-
-
-def _moved(inputs: Tensor, model: nn.Module) -> Tensor:
-    dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
-    return inputs.detach().to(device_of(model), dtype if inputs.is_floating_point() else None)

@@ -1,0 +1,158 @@
+"""The one training loop."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from lesion.atomic import write_atomically
+from lesion.errors import LesionError
+from lesion.masks.state import frozen
+from lesion.progress import track
+
+SECONDS_BETWEEN_CHECKPOINTS = 60.0
+
+Metrics = dict[str, float]
+
+
+class Training(BaseModel):
+    """AdamW. The rate warms up linearly, then follows a cosine to `final_share` of itself.
+
+    Training stops early after `patience` checks without a new lowest validation loss, or once
+    validation accuracy reaches `good_enough`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    steps: int = Field(ge=1)
+    learning_rate: float = Field(gt=0)
+    check_every: int = Field(ge=1)
+    warmup: int = Field(default=0, ge=0)
+    final_share: float = Field(default=1, ge=0)
+    weight_decay: float = Field(default=0, ge=0)
+    patience: int | None = None
+    good_enough: float | None = None
+
+    def rate(self, step: int) -> float:
+        cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
+        share = self.final_share + (1 - self.final_share) * cosine
+        return self.learning_rate * share * min(1, (step + 1) / (self.warmup + 1))
+
+
+@dataclass
+class History:
+    step: int = 0
+    checks: list[Metrics] = field(default_factory=list)
+
+    @property
+    def best(self) -> Metrics:
+        return min(self.checks, key=lambda check: check["loss"])
+
+
+def train(
+    model: nn.Module,
+    loss: Callable[[nn.Module, np.random.Generator], Tensor],
+    validate: Callable[[nn.Module], Metrics],
+    settings: Training,
+    seed: int,
+    checkpoint: Path | None = None,
+    label: str | None = None,
+) -> History:
+    """Train, and leave `model` with the weights whose validation "loss" was lowest.
+
+    Each step's randomness comes from the seed and the step's number alone, so a run that resumes
+    from `checkpoint` ends where an unbroken one would.
+    """
+    optimiser = torch.optim.AdamW(
+        model.parameters(), weight_decay=settings.weight_decay, fused=True
+    )
+    history, best = History(), _weights(model)
+    if checkpoint is not None and checkpoint.exists():
+        history, best = _restore(checkpoint, model, optimiser)
+    saved = time.monotonic()
+
+    model.train()
+    for step in track(range(history.step, settings.steps), label):
+        optimiser.param_groups[0]["lr"] = settings.rate(step)
+        optimiser.zero_grad()
+        loss(model, np.random.default_rng([seed, step])).backward()
+        optimiser.step()
+        history.step = step + 1
+
+        if history.step % settings.check_every == 0 or history.step == settings.steps:
+            with frozen(model), torch.no_grad():
+                history.checks.append({"step": history.step, **validate(model)})
+            if not math.isfinite(history.checks[-1]["loss"]):
+                raise LesionError(f"training diverged by step {history.step}")
+            if history.best is history.checks[-1]:
+                best = _weights(model)
+            if _should_stop(history, settings):
+                break
+        if checkpoint is not None and time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS:
+            _store(checkpoint, model, optimiser, history, best)
+            saved = time.monotonic()
+
+    model.load_state_dict(best)
+    model.zero_grad()
+    return history
+
+
+def save_weights(model: nn.Module, path: Path) -> None:
+    write_atomically(path, save(_weights(model)))
+
+
+def load_weights(model: nn.Module, path: Path) -> None:
+    model.load_state_dict(load_file(path))
+
+
+def _should_stop(history: History, settings: Training) -> bool:
+    since_best = len(history.checks) - 1 - history.checks.index(history.best)
+    return (settings.patience is not None and since_best >= settings.patience) or (
+        settings.good_enough is not None and history.best["accuracy"] >= settings.good_enough
+    )
+
+
+def _weights(model: nn.Module) -> dict[str, Tensor]:
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in model.state_dict().items()
+    }
+
+
+def _store(
+    path: Path,
+    model: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    history: History,
+    best: dict[str, Tensor],
+) -> None:
+    parts = {"model": _weights(model), "best": best, **optimiser.state_dict()["state"]}
+    tensors = {
+        f"{part}/{name}": t.cpu() for part, held in parts.items() for name, t in held.items()
+    }
+    write_atomically(path, save(tensors, {"history": json.dumps(asdict(history))}))
+
+
+def _restore(
+    path: Path, model: nn.Module, optimiser: torch.optim.Optimizer
+) -> tuple[History, dict[str, Tensor]]:
+    parts: dict[str, dict[str, Tensor]] = {}
+    with safe_open(path, "pt") as file:
+        history = History(**json.loads(file.metadata()["history"]))
+        for key in file.keys():
+            part, _, name = key.partition("/")
+            parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+    model.load_state_dict(parts.pop("model"))
+    best = parts.pop("best")
+    moments = {int(index): state for index, state in parts.items()}
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+    return history, best

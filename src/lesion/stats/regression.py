@@ -1,0 +1,49 @@
+"""Least squares with cluster-robust errors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from statsmodels.regression.linear_model import OLS
+from statsmodels.stats.multitest import multipletests
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A contrast of coefficients. `error` is NaN where the clusters can't give one."""
+
+    value: float
+    error: float
+    clusters: int
+
+    @property
+    def p_normal(self) -> float:
+        """Two-sided; the same as a Wald test on one degree of freedom."""
+        return float(2 * stats.norm.sf(abs(self.value / self.error)))
+
+    @property
+    def p_student(self) -> float:
+        """Two-sided, on one degree of freedom fewer than there are clusters."""
+        return float(2 * stats.t.sf(abs(self.value / self.error), self.clusters - 1))
+
+
+def clustered(
+    outcome: np.ndarray, design: np.ndarray, clusters: np.ndarray, contrast: list[float]
+) -> Estimate:
+    """The covariance has the factor G / (G - 1) for G clusters, and no (n - 1) / (n - k)."""
+    names, groups = np.unique(clusters, return_inverse=True)
+    count, weights = len(names), np.array(contrast)
+    fit = OLS(outcome, design).fit()
+    error = np.nan
+    if count > 1:
+        robust = fit.get_robustcov_results("cluster", groups=groups, use_correction=False)
+        variance = weights @ robust.cov_params() @ weights * count / (count - 1)
+        error = np.sqrt(variance) if variance > 1e-20 else np.nan
+    return Estimate(float(weights @ fit.params), float(error), count)
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """Holm's correction. A test that couldn't be made stays NaN, and still counts in the family."""
+    given = np.array(p_values)
+    corrected = multipletests(np.nan_to_num(given, nan=1), method="holm")[1]
+    return np.where(np.isnan(given), np.nan, corrected).tolist()

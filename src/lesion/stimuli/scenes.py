@@ -1,0 +1,148 @@
+"""The Inside-Contact, Number-Contact and Inside-Number images of Lepori, Serre and Pavlick (2023).
+
+A kind is (A, B): whether each of the task's two properties holds. An image is kept only if its
+pixels show its kind, as `pixels.read_back` sees them.
+"""
+
+import colorsys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from lesion.errors import LesionError
+from lesion.stimuli.pixels import Seen, read_back
+from lesion.stimuli.shapes import Rng, clump, inside, outline, scatter, touching
+
+Kind = tuple[bool, bool]
+# An attempt at a scene's shapes, which may find no room, and what its pixels must show.
+Plan = tuple[Callable[[], list[np.ndarray] | None], Callable[[Seen], bool]]
+
+_ATTEMPTS = 2000
+_SLOT_MARGIN = 0.125
+
+
+def draw_images(task: str, kinds: Sequence[Kind], side: int, rng: Rng) -> np.ndarray:
+    """Images that can share a problem, as uint8 of shape (kinds, 3, side, side)."""
+    plan = TASKS[task](rng)
+    return np.stack([_checked(*plan(*kind), side, rng) for kind in kinds])
+
+
+def _checked(
+    arrange: Callable[[], list[np.ndarray] | None],
+    is_right: Callable[[Seen], bool],
+    side: int,
+    rng: Rng,
+) -> np.ndarray:
+    for _ in range(_ATTEMPTS):
+        if (shapes := arrange()) is not None and is_right(
+            read_back(image := paint(shapes, side, rng))
+        ):
+            return image
+    raise LesionError(f"images of {side} pixels are too small to show these shapes")
+
+
+def paint(shapes: list[np.ndarray], side: int, rng: Rng) -> np.ndarray:
+    image = Image.new("RGB", (side, side), "white")
+    pen = ImageDraw.Draw(image)
+    # The larger outlines go on top, so that one that holds another stays closed.
+    for shape in sorted(shapes, key=lambda shape: np.ptp(shape[:, 0])):
+        colour = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0.5, 1), rng.random())
+        corners = np.rint(np.vstack([shape, shape[:1]]) * (side - 1)).ravel().tolist()
+        pen.line(corners, fill=tuple(int(255 * channel) for channel in colour))
+    return np.asarray(image).transpose(2, 0, 1)
+
+
+def _small(rng: Rng, big_size: float) -> np.ndarray:
+    return outline(rng, gap=0.01, hole=0.05) * rng.uniform(big_size / 4, big_size / 2.5)
+
+
+def _inside_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
+    def arrange(is_inside: bool, in_contact: bool) -> list[np.ndarray] | None:
+        size = rng.uniform(0.25, 0.5)
+        big, small = outline(rng, gap=0.07, hole=0.2) * size, _small(rng, size)
+        if not is_inside:
+            return scatter(rng, [clump(rng, [big, small])] if in_contact else [[big], [small]])
+        held = inside(rng, small, big, clearance=0 if in_contact else 0.2 * size)
+        if held is None:
+            return None
+        return scatter(rng, [[big, touching(held, [big]) if in_contact else held]])
+
+    def plan(is_inside: bool, in_contact: bool) -> Plan:
+        expected = Seen(shapes=2, nested=is_inside, clumps=(2,) if in_contact else (1, 1))
+        return partial(arrange, is_inside, in_contact), expected.__eq__
+
+    return plan
+
+
+def _number_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
+    number = int(rng.integers(2, 4))
+    largest = 0.9 / np.sqrt(4 * number)
+    shape = outline(rng, gap=0.007, hole=0.05) * rng.uniform(largest / 2, largest)
+
+    def plan(has_number: bool, in_contact: bool) -> Plan:
+        count = number if has_number else int(rng.choice([3] if number == 2 else [2, 4]))
+        clumps = (count,) if in_contact else (1, count - 1)
+        return (
+            lambda: scatter(rng, [clump(rng, [shape] * size) for size in clumps], widen=1.1),
+            lambda seen: (seen.shapes, seen.clumps) == (count, clumps),
+        )
+
+    return plan
+
+
+def _inside_number(rng: Rng) -> Callable[[bool, bool], Plan]:
+    number = int(rng.integers(2, 4))
+
+    def plan(all_inside: bool, has_number: bool) -> Plan:
+        if all_inside:
+            contents = ["pair"] * (number if has_number else number + int(rng.choice([-1, 1])))
+        elif has_number:
+            contents = ["pair"] * (number - 1) + ["big", "small"]
+        else:
+            contents = ["pair"] * (number - int(rng.integers(2))) + ["either"]
+        pairs = contents.count("pair")
+        return (
+            partial(_fill_slots, rng, contents, number + 1),
+            lambda seen: (seen.shapes, seen.nested) == (len(contents) + pairs, pairs),
+        )
+
+    return plan
+
+
+def _fill_slots(rng: Rng, contents: list[str], slots: int) -> list[np.ndarray] | None:
+    spots = rng.uniform(_SLOT_MARGIN, 1 - _SLOT_MARGIN, (256, slots, 2))
+    distances = np.abs(spots[:, :, None] - spots[:, None]).max(axis=3) + np.eye(slots)
+    nearest = distances.min(axis=2)
+    spread_out = np.flatnonzero(nearest.min(axis=1) > min(0.9 / slots, 0.3))
+    if not len(spread_out):
+        return None
+    shapes = []
+    for content, spot, room in zip(
+        contents, spots[spread_out[0]], nearest[spread_out[0]], strict=False
+    ):
+        room = min(room, 2 * spot.min(), 2 * (1 - spot.max()))
+        shapes += [shape + spot for shape in _slot(rng, content, rng.uniform(room / 2, room))]
+    return shapes
+
+
+def _slot(rng: Rng, content: str, size: float) -> list[np.ndarray]:
+    if content == "small":
+        return [_small(rng, size)]
+    if content == "either":  # Outline and size are separate coin flips.
+        shape = outline(rng, 0.08, 0.2) if rng.random() < 0.5 else outline(rng, 0.01, 0.05)
+        return [shape * (size if rng.random() < 0.5 else rng.uniform(size / 4, size / 2.5))]
+    while True:
+        big = outline(rng, gap=0.08, hole=0.2) * size
+        if content == "big":
+            return [big]
+        if (held := inside(rng, _small(rng, size), big)) is not None:
+            return [big, held]
+
+
+TASKS = {
+    "inside-contact": _inside_contact,
+    "number-contact": _number_contact,
+    "inside-number": _inside_number,
+}

@@ -1,0 +1,1 @@
+"""Published studies, as recipes on the library's pieces."""

@@ -1,0 +1,18 @@
+"""The studies, by name."""
+
+from lesion.errors import LesionError
+from lesion.studies.study import Study
+from lesion.studies.subroutines.presets import LANGUAGE, VISION
+
+STUDIES = {study.name: study for study in (VISION, LANGUAGE)}
+
+
+def find(name: str) -> Study:
+    if name not in STUDIES:
+        raise LesionError(f"there is no study {name!r}; choose from {list(STUDIES)}")
+    return STUDIES[name]
+
+
+def listing() -> str:
+    lines = [f"{name:<13}{study.about}" for name, study in STUDIES.items()]
+    return "\n".join([*lines, "", "Run one with: lesion study NAME --preset laptop --out DIR"])

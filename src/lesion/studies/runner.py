@@ -1,0 +1,153 @@
+"""Configure a study, run it, and write its result."""
+
+import json
+import time
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from lesion.atomic import write_atomically
+from lesion.errors import LesionError, nearest
+from lesion.report.draw import draw_report
+from lesion.runs.executors import choose_device, count_workers, open_executor
+from lesion.runs.folder import FORMAT, Json, claimed, require_available, versions, write_json
+from lesion.runs.trials import Outcome, Place, Trial, Value, run_trials
+from lesion.studies.study import Study, Summary
+
+_SMOKE_NOTE = "The smoke preset only shows that the code runs. Its numbers mean nothing."
+
+
+@dataclass(frozen=True)
+class Configured:
+    study: Study
+    preset: str
+    settings: Value
+
+    @property
+    def changed(self) -> list[str]:
+        preset = self.study.presets[self.preset]
+        return [name for name, value in self.settings if value != getattr(preset, name)]
+
+
+def configure(
+    study: Study, preset: str, config: Path | None = None, flags: Mapping[str, str] | None = None
+) -> Configured:
+    """A flag overrides the TOML file, which overrides the preset. Flags separate a list by commas."""
+    if preset not in study.presets:
+        raise LesionError(f"there is no preset {preset!r}; choose from {list(study.presets)}")
+    values = study.presets[preset].model_dump()
+    try:
+        from_file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    except ValueError as error:
+        raise LesionError(f"{config}: not a TOML file in UTF-8 ({error})") from error
+
+    for given, value in [*from_file.items(), *(flags or {}).items()]:
+        name = given.replace("-", "_")
+        if name not in values:
+            raise LesionError(
+                f"there is no setting {given!r}; the nearest are {nearest(name, values)}"
+            )
+        if isinstance(values[name], tuple) and not isinstance(value, list):
+            value = [part.strip() for part in str(value).split(",")]
+        values[name] = tuple(value) if isinstance(value, list) else value
+    return Configured(study, preset, study.presets[preset].model_validate(values))
+
+
+def dry_run(chosen: Configured, device: str, workers: int | None) -> str:
+    """The settings, the trials if every model passes, and their time as measured on a few items."""
+    results: dict[Trial, Json] = {}
+    processes, threads, seconds = count_workers(workers, device), torch.get_num_threads(), 0.0
+    torch.set_num_threads(1)
+    try:
+        while new := [
+            t
+            for t in dict.fromkeys(chosen.study.plan(chosen.settings, results))
+            if t not in results
+        ]:
+            for trial in new:
+                results[trial], cost = trial.rehearse(choose_device(device))
+                seconds += cost
+    finally:
+        torch.set_num_threads(threads)
+    kinds = ", ".join(
+        f"{n:,} {kind}" for kind, n in Counter(type(t).__name__ for t in results).items()
+    )
+    minutes = seconds / 60 / min(processes, len(results))
+    duration = f"{minutes / 60:,.0f} hours" if minutes > 180 else f"{max(1, minutes):.0f} minutes"
+    settings = chosen.settings.model_dump(mode="json")
+    return "\n".join(
+        [
+            *(f"{name} = {json.dumps(value)}" for name, value in settings.items()),
+            "",
+            f"About {len(results):,} trials: {kinds}.",
+            f"Roughly {duration} with {processes} workers on {choose_device(device)}.",
+        ]
+    )
+
+
+def run_study(
+    chosen: Configured,
+    folder: Path,
+    device: str = "auto",
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Json:
+    started, study = time.monotonic(), chosen.study
+    identity = {
+        "study": study.name,
+        "preset": chosen.preset,
+        "settings": chosen.settings.model_dump(mode="json"),
+    }
+    require_available(folder, identity)
+    study.check(chosen.settings)
+    with open_executor(workers, device, cluster) as executor, claimed(folder, identity):
+        outcome = run_trials(folder, partial(study.plan, chosen.settings), executor, device)
+        summary = study.summarise(
+            chosen.settings, outcome.results, Place(folder, torch.device("cpu"))
+        )
+        result = {
+            "format": FORMAT,
+            "kind": "study",
+            **identity,
+            "changed": chosen.changed,
+            **_status(outcome),
+            **_stored(summary, folder),
+            "provenance": {
+                "seconds": round(time.monotonic() - started, 1),
+                "trial_seconds": round(outcome.seconds, 1),
+                **versions(),
+            },
+        }
+        result["notes"] += [_SMOKE_NOTE] * (chosen.preset == "smoke")
+        write_json(folder / "result.json", result)
+        draw_report(folder)
+    return result
+
+
+def _status(outcome: Outcome) -> Json:
+    failures = [
+        {"trial": trial.label, "folder": trial.key, "error": error}
+        for trial, error in outcome.failures.items()
+    ]
+    return {
+        "status": "incomplete" if failures else "complete",
+        "trials": len(outcome.results),
+        "failures": sorted(failures, key=lambda failure: failure["folder"]),
+    }
+
+
+def _stored(summary: Summary, folder: Path) -> Json:
+    """The summary as plain JSON, with its figures saved beside it."""
+    stored = asdict(summary)
+    for number, section in enumerate(stored["sections"]):
+        names = [f"{number}-{index}.svg" for index in range(len(section["figures"]))]
+        for name, svg in zip(names, section["figures"], strict=True):
+            write_atomically(folder / "figures" / name, svg)
+        section["figures"] = names
+    text = json.dumps(stored, default=lambda number: number.item())
+    return json.loads(text, parse_constant=lambda not_a_number: None)

@@ -1,0 +1,121 @@
+"""The trials that make a base model: SimCLR pretraining, and training on the whole rule."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lesion.models.train import History, Metrics, Training, load_weights, save_weights, train
+from lesion.runs.folder import Json
+from lesion.runs.trials import Place, Trial
+from lesion.stimuli.augment import flipped, simclr_views
+from lesion.studies.subroutines.networks import Architecture, seconds_per_stimulus
+from lesion.studies.subroutines.stimuli import SPLITS, Data
+
+_TEMPERATURE = 0.07
+
+
+class _Trains(Trial):
+    architecture: Architecture
+    training: Training
+    batch_size: int
+    seed: int
+
+    def load(self, place: Place) -> nn.Sequential:
+        model = self.architecture.build(self.seed)
+        load_weights(model, place.folder(self) / "weights.safetensors")
+        return model.to(place.device)
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        seen = self.training.steps * self.batch_size
+        passing = {"validation": {"loss": 0, "accuracy": 1}, "test_accuracy": 1}
+        return passing, seen * seconds_per_stimulus(self.architecture, 0, device)
+
+    def _train(
+        self,
+        place: Place,
+        model: nn.Module,
+        loss: Callable[[nn.Module, np.random.Generator], Tensor],
+        validate: Callable[[nn.Module], Metrics],
+    ) -> History:
+        checkpoint = place.folder(self) / "checkpoint.safetensors"
+        history = train(model, loss, validate, self.training, self.seed, checkpoint, self.label)
+        save_weights(model, place.folder(self) / "weights.safetensors")
+        checkpoint.unlink(missing_ok=True)
+        return history
+
+
+class Pretrain(_Trains):
+    """SimCLR on the base images of all tasks. `batch_size` counts views, two of each image."""
+
+    data: tuple[Data, ...]
+
+    @property
+    def label(self) -> str:
+        return f"SimCLR on {self.architecture.name}"
+
+    def run(self, place: Place) -> Json:
+        images, held_out = (self._images(place, split) for split in SPLITS[:2])
+
+        def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
+            rows = rng.choice(len(images), min(len(images), self.batch_size // 2), replace=False)
+            return info_nce(model, images[rows].to(place.device), rng)[0]
+
+        def validate(model: nn.Module) -> Metrics:
+            rng = np.random.default_rng(0)
+            batches = held_out.split(self.batch_size // 2)
+            top_five = torch.cat([info_nce(model, b.to(place.device), rng)[1] for b in batches])
+            accuracy = float(top_five.float().mean())
+            return {"loss": 1 - accuracy, "accuracy": accuracy}
+
+        model = self.architecture.build(self.seed).to(place.device)
+        return {"validation": self._train(place, model, loss, validate).best}
+
+    def _images(self, place: Place, split: str) -> Tensor:
+        # Of a separate problem, that is one image that follows the rule and the odd one.
+        return torch.cat([d.stimuli(split, "both").load(place)["stimuli"][1::2] for d in self.data])
+
+
+def info_nce(model: nn.Module, images: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The loss, and for each view whether its partner is among the five nearest."""
+    unit = nn.functional.normalize(model(simclr_views(torch.cat([images, images]), rng)), dim=1)
+    own = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
+    logits = (unit @ unit.T / _TEMPERATURE).masked_fill(own, -torch.inf)
+    partner = torch.arange(len(unit), device=unit.device).roll(len(images))
+    at_least_as_near = (logits >= logits.gather(1, partner[:, None])).sum(dim=1)
+    return nn.functional.cross_entropy(logits, partner), at_least_as_near <= 5
+
+
+class TrainBase(_Trains):
+    data: Data
+    pretraining: Pretrain | None
+    flips: bool
+
+    @property
+    def label(self) -> str:
+        return f"{self.data.task}: train {self.architecture.name}, seed {self.seed}"
+
+    def run(self, place: Place) -> Json:
+        stored = {split: self.data.stimuli(split, "both").load(place) for split in SPLITS}
+        training, validation, test = (
+            self.data.problems(place, split, "both", self.architecture.inputs(held["stimuli"]))
+            for split, held in stored.items()
+        )
+        model = self.architecture.build(self.seed, with_pretraining=True).to(place.device)
+        if self.pretraining is not None:  # Only the backbone carries over.
+            model[:-1].load_state_dict(self.pretraining.load(place)[:-1].state_dict())
+
+        def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
+            rows, way = training.batch(self.batch_size, rng), int(rng.integers(8))
+            if not self.flips:
+                return training.loss(model, rows)
+            with model.register_forward_pre_hook(lambda _, images: flipped(images[0], way)):
+                return training.loss(model, rows)
+
+        history = self._train(place, model, loss, validation.evaluate)
+        return {
+            "validation": history.best,
+            "test_accuracy": test.evaluate(model)["accuracy"],
+            "checks": history.checks,
+        }

@@ -1,0 +1,129 @@
+"""The study's models, by name."""
+
+import time
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError
+from lesion.models.encoders import (
+    NO_DROPOUT,
+    PADDING,
+    ResNet,
+    Transformer,
+    ViT,
+    bert_encoder,
+    split_at,
+)
+from lesion.models.hub import loading
+from lesion.runs.trials import Value
+from lesion.studies.subroutines.stimuli import spelled
+
+_SMALL: dict[str, Any] = {
+    "depths": (1, 1, 1),
+    "width": 16,
+    "expansion": 2,
+    "stem": 5,
+    "hidden": 128,
+    "embedding": 32,
+}
+
+VISION_MODELS: dict[str, ResNet | ViT] = {
+    "resnet50": ResNet(),
+    "wide-resnet50": ResNet(widen=2),
+    "vit": ViT(),
+    "small-resnet": ResNet(**_SMALL),
+    "small-wide-resnet": ResNet(**_SMALL, widen=2),
+    "small-vit": ViT(Transformer(3, 64, 4, 128), patch=8, hidden=128, embedding=32),
+}
+# Trained from scratch. Any other name is that of a pretrained BERT.
+LANGUAGE_MODELS = {
+    "bert-small": Transformer(4, 512, 8, 2048),
+    "minilm": Transformer(6, 384, 12, 1536),
+    "small-bert": Transformer(3, 64, 4, 256),
+}
+_KNOWN_SHAPES = {"prajjwal1/bert-small": "bert-small"}
+# The grammar has few words and short sentences. Unused rows would only slow the optimiser.
+_SMALL_TABLES = {"vocab_size": 128, "max_position_embeddings": 16, "pad_token_id": None}
+
+
+class Architecture(Value):
+    """`side` is that of the images, and None for language."""
+
+    name: str
+    side: int | None
+
+    @property
+    def pretrained(self) -> bool:
+        return self.side is None and self.name not in LANGUAGE_MODELS
+
+    def build(self, seed: int, with_pretraining: bool = False) -> nn.Sequential:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            if self.side is not None:
+                return VISION_MODELS[self.name].build(self.side)
+            return bert_encoder(self._bert(with_pretraining))
+
+    def inputs(self, stimuli: Tensor) -> Tensor:
+        """Stored stimuli, as this network takes them."""
+        if self.side is not None:
+            return stimuli
+        if not self.pretrained:
+            # Each word is one WordPiece, so an untrained embedding can number them as it likes.
+            words = torch.where(stimuli == PADDING, PADDING, stimuli + 1)
+            return torch.cat([torch.zeros_like(words[:, :1]), words], dim=1)
+        encoded = _tokenizer(self.name)(spelled(stimuli), padding=True, return_tensors="pt")
+        return encoded["input_ids"].masked_fill(encoded["attention_mask"] == 0, PADDING)
+
+    def _bert(self, with_pretraining: bool) -> Any:
+        from transformers import BertConfig, BertModel
+
+        if not self.pretrained:
+            config = BertConfig(**LANGUAGE_MODELS[self.name].options(), **_SMALL_TABLES)
+            return BertModel(config, add_pooling_layer=False)
+        with loading(self.name):
+            config = BertConfig.from_pretrained(self.name, **NO_DROPOUT)
+            if not with_pretraining:
+                return BertModel(config, add_pooling_layer=False)
+            _tokenizer(self.name)
+            bert, loaded = BertModel.from_pretrained(
+                self.name,
+                config=config,
+                add_pooling_layer=False,
+                dtype=torch.float32,
+                use_safetensors=True,
+                output_loading_info=True,
+            )
+        if loaded["missing_keys"]:
+            raise LesionError(
+                f"{self.name} is not a BERT: it lacks {min(loaded['missing_keys'])!r}"
+            )
+        return bert
+
+
+@cache
+def _tokenizer(name: str) -> Any:
+    from transformers import BertTokenizer
+
+    return BertTokenizer.from_pretrained(name)
+
+
+@cache
+def seconds_per_stimulus(architecture: Architecture, start: int, device: torch.device) -> float:
+    """The measured time of a forward and a backward pass from the block `start` on."""
+    name = _KNOWN_SHAPES.get(architecture.name, architecture.name)
+    front, back = split_at(
+        Architecture(name=name, side=architecture.side).build(0).to(device), start
+    )
+    count = 8 if device.type == "cpu" and sum(p.numel() for p in back.parameters()) > 4e6 else 64
+    side = architecture.side
+    stimuli = torch.ones((count, 3, side, side) if side else (count, 11), dtype=torch.long)
+    with torch.no_grad():
+        features = front(stimuli.to(device))
+    for _ in range(2):  # The first pass warms up.
+        started = time.monotonic()
+        back(features).sum().backward()
+        next(back.parameters()).grad.cpu()  # type: ignore[union-attr]
+    return (time.monotonic() - started) / count

@@ -1,0 +1,98 @@
+"""The study's figures, and its look at the stimuli."""
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lesion.report import figures
+from lesion.report.page import Section, Table
+from lesion.runs.trials import Place
+from lesion.stimuli.pixels import shortcuts
+from lesion.studies.subroutines.plan import CHANCE, Plan
+from lesion.studies.subroutines.stimuli import SUBROUTINES, Data, family_of, spelled
+from lesion.tasks.odd_one_out import BOTH, NEITHER, ONLY_A, ONLY_B, Kind, Rule
+from lesion.tasks.pool import credit
+
+_TEST_SETS: tuple[Rule, ...] = ("both", "test-a", "test-b")
+
+
+def panels(table: pd.DataFrame) -> str:
+    """One model's differences, a panel for each subroutine."""
+    cells = list(
+        table[table["reading"] == "published"].groupby(["family", "subroutine"], sort=False)
+    )
+    with figures.panels(max(1, len(cells)), 2.1, columns=3 if len(cells) % 3 == 0 else 4) as drawn:
+        legend = {}
+        for axes, ((family, subroutine), rows) in zip(drawn.axes, cells, strict=False):
+            for place, measure in enumerate(["d_subnetwork", "d_ablated"]):
+                for name, trained, offset, colour in (
+                    ("trained", True, -0.12, figures.colour(0)),
+                    ("untrained control", False, 0.22, "#999999"),
+                ):
+                    values = rows[rows["trained"] == trained][measure]
+                    spread = place + offset + np.linspace(-0.07, 0.07, len(values))
+                    (legend[name],) = axes.plot(spread, values, "o", color=colour, ms=4)
+                if not np.isnan(paper := rows[f"paper_{measure}"].mean()):
+                    span = [place - 0.3, place + 0.06]
+                    (legend["paper's mean"],) = axes.plot(
+                        span, [paper] * 2, color=figures.colour(1)
+                    )
+            axes.axhline(0, color="k", lw=0.6)
+            axes.set(
+                title=f"{family}: {subroutine}", ylim=(-0.8, 0.8), xlim=(-0.5, 1.5), ylabel="D"
+            )
+            axes.set_xticks([0, 1], ["subnetwork", "ablated"])
+        drawn.figure.suptitle(table["model"].iloc[0])
+        drawn.legend(legend)
+    return drawn.svg
+
+
+def stimuli(plan: Plan, place: Place) -> Section | None:
+    ready = [d for d in plan.data.values() if all(s in plan.results for s in d.all_stimuli())]
+    samples = [(data, *sample) for data in ready for sample in _samples(data, place)]
+    if not samples:
+        return None
+    if ready[0].side is None:
+        rows = [[data.task, kind, *spelled(words[None])] for data, kind, words in samples]
+        return Section("Stimuli", tables=[Table(["task", "kind", "example"], rows)])
+
+    with figures.panels(len(samples), 2.0, columns=4) as drawn:
+        for axes, (_, kind, image) in zip(drawn.axes, samples, strict=True):
+            axes.imshow(image.permute(1, 2, 0), interpolation="none")
+            axes.set(title=kind, xticks=[], yticks=[])
+            axes.spines[:].set_visible(True)
+    rows = [
+        [data.task, feature, *(_shortcut(data, place, rule, feature) for rule in _TEST_SETS)]
+        for data in ready
+        for feature in ("ink", "box")
+    ]
+    caption = (
+        "Test accuracy of picking the image whose amount of ink, or area of bounding box, is "
+        "furthest from the others'. Chance is 0.25."
+    )
+    columns = ["task", "shortcut", "whole rule", "first subroutine", "second subroutine"]
+    text = "Every image's labels were checked on its pixels. Number is relative to the problem."
+    return Section("Stimuli", text, [drawn.svg], [Table(columns, rows, caption)])
+
+
+def _samples(data: Data, place: Place) -> list[tuple[str, Tensor]]:
+    stored = data.stimuli("test", "both").load(place)
+    kinds: list[Kind] = [(a, b) for a, b in stored["kinds"].tolist()]
+    names = SUBROUTINES[family_of(data.task)]
+    return [
+        (
+            ", ".join(
+                f"{'+' if holds else '-'}{name}" for name, holds in zip(names, kind, strict=True)
+            ),
+            stored["stimuli"][kinds.index(kind)],
+        )
+        for kind in (BOTH, ONLY_A, ONLY_B, NEITHER)
+        if kind in kinds
+    ]
+
+
+def _shortcut(data: Data, place: Place, rule: Rule, feature: str) -> float:
+    images = data.stimuli("test", rule).load(place)["stimuli"]
+    values = shortcuts(images.numpy())[feature][data.problems(place, "test", rule, images).problems]
+    distance = np.abs(values - values.mean(axis=1, keepdims=True))
+    return float(credit(distance[:, 3] - distance[:, :3].max(axis=1), CHANCE).mean())

@@ -1,0 +1,214 @@
+"""Which trials to run, given the results so far; and which of them the summary reads."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from lesion.discovery.settings import Search
+from lesion.models.train import Training
+from lesion.runs.folder import Json
+from lesion.runs.trials import Results, Trial
+from lesion.studies.subroutines.base import Pretrain, TrainBase
+from lesion.studies.subroutines.masks import FindMask, Judge, Network, ScoreMask
+from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.settings import Language, Settings, Vision
+from lesion.studies.subroutines.stimuli import BLOCK, Data
+
+CHANCE = 0.25
+SHARPNESS = (1.0, 200.0)
+
+Some = TypeVar("Some", bound=Trial)
+
+
+def difference(target: float, other: float) -> float:
+    """Accuracy on the target minus that on the other set, neither taken below chance."""
+    return max(target, CHANCE) - max(other, CHANCE)
+
+
+def _ablation_effect(found: Json) -> float:
+    return -difference(*(found["ablated"][side]["accuracy"] for side in ("target", "other")))
+
+
+def published_merit(found: Json, gate: float) -> float:
+    return _ablation_effect(found) if found["alone"] >= gate else 0
+
+
+def mended_merit(found: Json, gate: float) -> tuple[bool, float]:
+    """A mask that does its subroutine beats any that doesn't; among those, the nearest wins."""
+    passes = found["alone"] >= gate
+    return passes, _ablation_effect(found) if passes else found["alone"]
+
+
+@dataclass(frozen=True)
+class Base:
+    model: str
+    trial: TrainBase
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Measurement:
+    reading: Literal["published", "mended"]
+    model: str
+    trial: ScoreMask
+
+
+class Plan:
+    def __init__(self, settings: Settings, results: Results) -> None:
+        self.settings, self.results = settings, results
+        self.trials: list[Trial] = []
+        self.bases: list[Base] = []
+        self.prunings: list[tuple[str, FindMask]] = []
+        self.measurements: list[Measurement] = []
+        self.verdicts: list[tuple[str, Judge]] = []
+        self.data = {task: self._data(task) for task in settings.tasks}
+        for data, model in itertools.product(self.data.values(), settings.models):
+            for base in self._base_models(data, model):
+                passed = results[base]["test_accuracy"] >= settings.gate
+                self.bases.append(Base(model, base, passed))
+                if passed:
+                    self._examine(model, base)
+
+    def _done(self, trials: Iterable[Some]) -> list[Some]:
+        """Ask for `trials`, and return those that have their results."""
+        wanted = list(trials)
+        self.trials += wanted
+        return [trial for trial in wanted if trial in self.results]
+
+    def _best(self, trials: Sequence[Some], merit: Callable[[Json], object]) -> Some | None:
+        """Ask for `trials`, and return the best once all are done. Ties go to the first."""
+        if len(self._done(trials)) < len(trials):
+            return None
+        return max(trials, key=lambda trial: merit(self.results[trial]))  # type: ignore[arg-type, return-value]
+
+    def _ready(self, *data: Data) -> bool:
+        stimuli = [trial for one in data for trial in one.all_stimuli()]
+        return len(self._done(stimuli)) == len(stimuli)
+
+    def _data(self, task: str) -> Data:
+        settings = self.settings
+        sizes = settings.items
+        if isinstance(settings, Language) and task.startswith("anaphora"):
+            sizes = settings.anaphora_items
+        side = settings.side if isinstance(settings, Vision) else None
+        return Data(task=task, sizes=sizes, side=side, separate=settings.separate)
+
+    def _base_models(self, data: Data, model: str) -> list[TrainBase]:
+        settings = self.settings
+        architecture = Architecture(name=model.removesuffix("+simclr"), side=data.side)
+        pretraining = None
+        if isinstance(settings, Vision) and model.endswith("+simclr"):
+            pretraining = self._pretraining(settings, architecture)
+            if not self._ready(*self.data.values()) or not self._done([pretraining]):
+                return []
+        if not self._ready(data):
+            return []
+
+        def base(rate: float, batch_size: int, seed: int) -> TrainBase:
+            epoch = -(-data.sizes[0] // batch_size)
+            training = Training(
+                steps=settings.base_epochs * epoch,
+                learning_rate=rate,
+                check_every=epoch,
+                warmup=epoch // 2 if settings.anneal else 0,
+                final_share=0.05 if settings.anneal else 1,
+                patience=settings.patience,
+                good_enough=settings.good_enough,
+            )
+            return TrainBase(
+                architecture=architecture,
+                data=data,
+                training=training,
+                batch_size=batch_size,
+                seed=seed,
+                pretraining=pretraining,
+                flips=isinstance(settings, Vision) and settings.flips,
+            )
+
+        grid = itertools.product(settings.base_learning_rates, settings.base_batch_sizes)
+        first, *others = tried = [base(rate, batch_size, seed=0) for rate, batch_size in grid]
+        best = self._best(tried, lambda found: -found["validation"]["loss"]) if others else first
+        if best is None:
+            return []
+        return self._done(best.model_copy(update={"seed": s}) for s in range(settings.base_seeds))
+
+    def _pretraining(self, settings: Vision, architecture: Architecture) -> Pretrain:
+        views = 2 * settings.simclr_batch_size
+        epoch = -(-len(self.data) * settings.items[0] // views)
+        training = Training(
+            steps=settings.simclr_epochs * epoch,
+            learning_rate=5e-4,
+            check_every=epoch,
+            final_share=0.02,
+        )
+        data = tuple(self.data.values())
+        return Pretrain(
+            architecture=architecture, data=data, training=training, batch_size=views, seed=0
+        )
+
+    def _grid(
+        self, network: Network, rule: Literal["a", "b", "both"], starts: Sequence[int]
+    ) -> list[FindMask]:
+        settings = self.settings
+        # Whole blocks only, so that no problem is cut in two.
+        items = settings.mask_items and -(-settings.mask_items // BLOCK) * BLOCK
+        epoch = -(-min(network.data.sizes[0], items or 10**12) // settings.mask_batch_size)
+        return [
+            FindMask(
+                network=network,
+                rule=rule,
+                start=start,
+                search=Search(
+                    steps=settings.mask_epochs * epoch,
+                    batch_size=settings.mask_batch_size,
+                    learning_rate=rate,
+                    damping=0,
+                    initial_score=score,
+                    sharpness=SHARPNESS,
+                ),
+                penalty=settings.penalty,
+                items=items,
+                seed=0,
+            )
+            for start, rate, score in itertools.product(
+                starts, settings.mask_learning_rates, settings.initial_scores
+            )
+        ]
+
+    def _examine(self, model: str, base: TrainBase) -> None:
+        settings = self.settings
+        untrained = Network(architecture=base.architecture, data=base.data, seed=base.seed)
+        trained = untrained.model_copy(update={"base": base})
+        if settings.pruned:
+            pruning = self._best(self._grid(trained, "both", [0]), lambda found: found["alone"])
+            if pruning is None:
+                return
+            self.prunings.append((model, pruning))
+            trained = trained.model_copy(update={"pruning": pruning})
+
+        # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
+        grids = {
+            (network, rule): self._grid(network, rule, settings.starts)
+            for network in (trained, untrained)
+            for rule in ("a", "b")
+        }
+        for (network, _), grid in grids.items():
+            if mended := self._best(grid, lambda found: mended_merit(found, settings.gate)):
+                self._measure("mended", model, mended)
+            if network is trained and (
+                best := self._best(grid, lambda found: published_merit(found, settings.gate))
+            ):
+                self._measure("published", model, best)
+                self._measure("published", model, best.model_copy(update={"network": untrained}))
+        if settings.verdict_steps:
+            judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
+            self.verdicts += [(model, done) for done in self._done([judge])]
+
+    def _measure(
+        self, reading: Literal["published", "mended"], model: str, winner: FindMask
+    ) -> None:
+        seeds = range(self.settings.mask_seeds)
+        found = self._done(winner.model_copy(update={"seed": seed}) for seed in seeds)
+        scored = self._done(ScoreMask(found=mask) for mask in found)
+        self.measurements += [Measurement(reading, model, trial) for trial in scored]

@@ -1,0 +1,110 @@
+"""The vision and the language study, at each scale."""
+
+from typing import Any
+
+from lesion.dissociation.splits import MIN_GROUPS
+from lesion.errors import LesionError
+from lesion.runs.trials import Results, Trial
+from lesion.studies.study import Study
+from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.plan import Plan
+from lesion.studies.subroutines.settings import Language, Settings, Vision
+from lesion.studies.subroutines.stimuli import BLOCK
+from lesion.studies.subroutines.summary import summarise
+
+_LAPTOP: dict[str, Any] = {
+    "separate": False,
+    "base_batch_sizes": (64,),
+    "anneal": True,
+    "mask_seeds": 1,
+    "mask_batch_size": 64,
+    "mask_learning_rates": (1e-2,),
+    "initial_scores": (0.0, 0.1),
+    "starts": (-2, -1),
+    "penalty": 2e-6,
+}
+_SMOKE: dict[str, Any] = {
+    **_LAPTOP,
+    "items": (64, 32, 32),
+    "base_seeds": 2,
+    "base_epochs": 2,
+    "base_learning_rates": (1e-3,),
+    "gate": 0,
+    "mask_epochs": 3,
+    "initial_scores": (0.0,),
+    "starts": (-1,),
+    "verdict_steps": 0,
+}
+
+
+def _plan(settings: Settings, results: Results) -> list[Trial]:
+    return Plan(settings, results).trials
+
+
+def _check(settings: Settings) -> None:
+    for data in Plan(settings, {}).data.values():
+        needed = MIN_GROUPS * (4 if settings.separate else BLOCK)
+        if settings.verdict_steps and data.sizes[2] < needed:
+            raise LesionError(
+                f"a verdict needs {needed} test items; give more, or --verdict-steps 0"
+            )
+    for model in settings.models:
+        architecture = Architecture(name=model.removesuffix("+simclr"), side=data.side)
+        blocks = len(architecture.build(0, with_pretraining=True)) - 2
+        if not all(-blocks <= start < blocks for start in settings.starts):
+            raise LesionError(f"{model} has {blocks} blocks, so starts can't be {settings.starts}")
+
+
+VISION = Study(
+    "vision",
+    "Break It Down: subnetworks for inside, contact and number in odd-one-out images.",
+    {
+        "smoke": Vision(**_SMOKE, tasks=("inside-contact",), models=("small-resnet",), side=32),
+        "laptop": Vision(
+            **_LAPTOP,
+            models=("small-resnet",),
+            side=48,
+            items=(6400, 512, 1024),
+            flips=True,
+            base_epochs=12,
+            base_learning_rates=(3e-3,),
+            good_enough=0.97,
+            mask_items=2048,
+            mask_epochs=6,
+            simclr_epochs=10,
+            simclr_batch_size=64,
+        ),
+        "paper": Vision(),
+    },
+    _plan,
+    summarise,
+    _check,
+)
+
+LANGUAGE = Study(
+    "language",
+    "Break It Down: subnetworks for the number of subjects, verbs and reflexives.",
+    {
+        "smoke": Language(
+            **_SMOKE,
+            anaphora_items=_SMOKE["items"],
+            tasks=("agreement-sg",),
+            models=("small-bert",),
+        ),
+        "laptop": Language(
+            **_LAPTOP,
+            models=("small-bert",),
+            items=(3200, 256, 1024),
+            anaphora_items=(3200, 256, 1024),
+            base_epochs=12,
+            base_learning_rates=(1e-3,),
+            good_enough=0.99,
+            mask_items=1024,
+            mask_epochs=8,
+        ),
+        "paper": Language(),
+    },
+    _plan,
+    summarise,
+    _check,
+)

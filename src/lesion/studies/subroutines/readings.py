@@ -1,0 +1,123 @@
+"""The study's table, and its two readings: by the published rule, and mended."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lesion.runs.folder import Json
+from lesion.stats.regression import Estimate, clustered, holm
+from lesion.studies.subroutines.plan import Plan, difference
+from lesion.studies.subroutines.published import published_means
+from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
+
+CELL = ["model", "family", "subroutine"]
+ALPHA = 0.05
+
+
+def measurements(plan: Plan) -> list[Json]:
+    """One row for each mask that a reading uses."""
+    rows = []
+    for measurement in plan.measurements:
+        found, scores = measurement.trial.found, plan.results[measurement.trial]
+        network, searched = found.network, plan.results[found]
+        task, family = network.data.task, family_of(network.data.task)
+        subroutine = SUBROUTINES[family]["ab".index(found.rule)]
+        row = {
+            "reading": measurement.reading,
+            "model": measurement.model,
+            "family": family,
+            "task": task,
+            "subroutine": subroutine,
+            "trained": network.base is not None,
+            "base_seed": network.seed,
+            "mask_seed": found.seed,
+            "setting": found.setting,
+            "does_subroutine": searched["alone"] >= plan.settings.gate,
+            **{key: searched[key] for key in ("alone", "active", "maskable")},
+            "trial": found.key,
+        }
+        for condition, sides in scores.items():
+            row[f"d_{condition}"] = difference(
+                sides["target"]["accuracy"], sides["other"]["accuracy"]
+            )
+            for side, measured in sides.items():
+                row[f"{condition}_{side}"] = measured["accuracy"]
+                row[f"{condition}_{side}_margin"] = measured["margin"]
+        paper = published_means(
+            task,
+            subroutine,
+            measurement.model,
+            network.architecture.pretrained,
+            plan.settings.pruned,
+        )
+        row["paper_d_subnetwork"], row["paper_d_ablated"] = paper or (np.nan, np.nan)
+        rows.append(row)
+    return rows
+
+
+def _stacked(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each run as two observations: the outcomes, an intercept and ablation, and the base models."""
+    ablation = np.repeat([0.0, 1.0], len(rows))
+    clusters = rows[["model", "task", "trained", "base_seed"]].astype(str).agg(" ".join, axis=1)
+    outcome = np.concatenate([rows["d_subnetwork"], rows["d_ablated"]])
+    return outcome, np.column_stack([np.ones_like(ablation), ablation]), np.tile(clusters, 2)
+
+
+def effects(rows: pd.DataFrame) -> tuple[Estimate, Estimate]:
+    """The mean difference for the subnetwork, and for the ablated model."""
+    return clustered(*_stacked(rows), [1, 0]), clustered(*_stacked(rows), [1, 1])
+
+
+def ablation_gap(rows: pd.DataFrame, baseline: pd.DataFrame) -> Estimate:
+    """The ablated difference of `rows` minus that of `baseline`."""
+    outcome, design, clusters = _stacked(pd.concat([rows, baseline]))
+    is_baseline = np.tile(np.repeat([0.0, 1.0], [len(rows), len(baseline)]), 2)[:, None]
+    gap = clustered(outcome, np.hstack([design, design * is_baseline]), clusters, [0, 0, -1, -1])
+    # A side with one cluster has no residual, and would pass for certain.
+    if min(len(np.unique(_stacked(side)[2])) for side in (rows, baseline)) < 2:
+        return Estimate(gap.value, np.nan, gap.clusters)
+    return gap
+
+
+@dataclass
+class Reading:
+    """One cell's estimates, each with its p. All are NaN where no run counts."""
+
+    runs: int = 0
+    subnetwork: float = np.nan
+    ablated: float = np.nan
+    control: float = np.nan
+    p_subnetwork: float = np.nan
+    p_ablated: float = np.nan
+    p_control: float = np.nan
+
+    @property
+    def supports(self) -> bool:
+        signs = self.subnetwork > 0 > self.ablated and self.ablated < self.control
+        return bool(signs) and all(
+            p < ALPHA for p in (self.p_subnetwork, self.p_ablated, self.p_control)
+        )
+
+
+def read(table: pd.DataFrame, reading: str) -> dict[tuple[str, ...], Reading]:
+    """Published: every run, normal p. Mended: masks that do their subroutine, t, and Holm's."""
+    mended, cells = reading == "mended", {}
+    for cell, every in table.groupby(CELL, sort=False):
+        rows = every[every["reading"] == reading]
+        trained = rows[rows["trained"] & (rows["does_subroutine"] | (not mended))]
+        control, cells[cell] = rows[~rows["trained"]], Reading()
+        if len(trained) and len(control):
+            estimates = (*effects(trained), ablation_gap(trained, control))
+            cells[cell] = Reading(
+                len(trained),
+                estimates[0].value,
+                estimates[1].value,
+                float(control["d_ablated"].mean()),
+                *(estimate.p_student if mended else estimate.p_normal for estimate in estimates),
+            )
+    for name in ("p_subnetwork", "p_ablated", "p_control") if mended else ():
+        corrected = holm([getattr(found, name) for found in cells.values()])
+        for found, p_value in zip(cells.values(), corrected, strict=True):
+            setattr(found, name, p_value)
+    return cells

@@ -1,0 +1,143 @@
+"""The data sets of the study."""
+
+import time
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from lesion.atomic import write_atomically
+from lesion.models.encoders import PADDING
+from lesion.progress import track
+from lesion.runs.folder import Json, digest
+from lesion.runs.trials import Place, Trial, Value
+from lesion.stimuli import grammar, scenes
+from lesion.tasks.odd_one_out import BOTH, NEITHER, ONLY_A, ONLY_B, RULES, Kind, OddOneOut, Rule
+
+BLOCK = 32
+SPLITS = grammar.SPLITS
+SUBROUTINES = {
+    "inside-contact": ("inside", "contact"),
+    "number-contact": ("number", "contact"),
+    "inside-number": ("inside", "number"),
+    "agreement": ("subject", "verb"),
+    "anaphora": ("antecedent", "pronoun"),
+}
+
+_IMAGE_BLOCK = [BOTH] * 14 + [ONLY_A, ONLY_B, NEITHER] * 6
+# A grammatical sentence of the opposite number never appears.
+_SENTENCE_BLOCK = [BOTH] * 16 + [ONLY_A, ONLY_B] * 8
+_RULES_USED: dict[str, tuple[Rule, ...]] = {
+    "train": ("both", "a", "b"),
+    "validation": ("both", "a", "b", "test-a", "test-b"),
+    "test": ("both", "a", "b", "test-a", "test-b"),
+}
+
+
+def family_of(task: str) -> str:
+    """Singular and plural tasks are pooled for the statistics."""
+    return task.removesuffix("-sg").removesuffix("-pl")
+
+
+class Stimuli(Trial):
+    """One split's stimuli: blocks that serve every rule, or separate problems for one rule."""
+
+    task: str
+    split: str
+    rule: Rule | None
+    count: int
+    side: int | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.task}: {self.split} stimuli" + (f" for {self.rule}" if self.rule else "")
+
+    def run(self, place: Place) -> Json:
+        tensors = self.generate(self.label)
+        write_atomically(place.folder(self) / "stimuli.safetensors", save(tensors))
+        return {}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        return {}, self.count * _seconds_per_stimulus(self.task, self.side)
+
+    def load(self, place: Place) -> dict[str, Tensor]:
+        return _load(place.folder(self) / "stimuli.safetensors")
+
+    def generate(self, label: str | None = None) -> dict[str, Tensor]:
+        """`stimuli` holds images, or indices into the grammar's vocabulary."""
+        rng = np.random.default_rng(int(digest([self.task, self.split, self.rule]), 16))
+        contexts = [self._kinds(rng) for _ in range(self.count // (4 if self.rule else BLOCK))]
+        kinds = [kind for context in contexts for kind in context]
+        if self.side is None:
+            stimuli = self._sentences(kinds, rng)
+        else:
+            drawn = [
+                scenes.draw_images(self.task, c, self.side, rng) for c in track(contexts, label)
+            ]
+            stimuli = torch.from_numpy(np.concatenate(drawn)).contiguous()
+        context = torch.arange(len(contexts)).repeat_interleave(len(contexts[0]))
+        return {"stimuli": stimuli, "kinds": torch.tensor(kinds), "context": context}
+
+    def _kinds(self, rng: np.random.Generator) -> list[Kind]:
+        block = _SENTENCE_BLOCK if self.side is None else _IMAGE_BLOCK
+        if self.rule is None:
+            return block
+        followers, odd = ([kind for kind in side if kind in block] for side in RULES[self.rule])
+        return [side[rng.integers(len(side))] for side in (followers, followers, followers, odd)]
+
+    def _sentences(self, kinds: list[Kind], rng: np.random.Generator) -> Tensor:
+        own = grammar.PLURAL if self.task.endswith("-pl") else grammar.SINGULAR
+        drawn = {}
+        for kind in sorted(set(kinds)):
+            subject, ending = (own if holds else 1 - own for holds in kind)
+            pool = grammar.sentences(family_of(self.task), subject, ending)[self.split]
+            # No sentence repeats until the pool runs out.
+            drawn[kind] = iter(np.resize(rng.permutation(pool), kinds.count(kind)))
+        index = {word: number for number, word in enumerate(grammar.vocabulary())}
+        rows = [torch.tensor([index[word] for word in next(drawn[kind]).split()]) for kind in kinds]
+        return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PADDING)
+
+
+def spelled(words: Tensor) -> list[str]:
+    vocabulary = grammar.vocabulary()
+    return [" ".join(vocabulary[w] for w in row if w != PADDING) for row in words.tolist()]
+
+
+class Data(Value):
+    """All the data of one task. `side` is None for language."""
+
+    task: str
+    sizes: tuple[int, int, int]
+    side: int | None
+    separate: bool
+
+    def stimuli(self, split: str, rule: Rule) -> Stimuli:
+        count, own_rule = self.sizes[SPLITS.index(split)], rule if self.separate else None
+        return Stimuli(task=self.task, split=split, rule=own_rule, count=count, side=self.side)
+
+    def all_stimuli(self) -> list[Stimuli]:
+        return [self.stimuli(split, rule) for split, rules in _RULES_USED.items() for rule in rules]
+
+    def problems(self, place: Place, split: str, rule: Rule, inputs: Tensor) -> OddOneOut:
+        """`inputs` stand for the first stimuli of the split, as a network takes them."""
+        stored = self.stimuli(split, rule).load(place)
+        a, b = stored["kinds"][: len(inputs)].T
+        context = stored["context"][: len(inputs)].tolist()
+        return OddOneOut(inputs, a, b, rule, context=context, block=BLOCK, separate=self.separate)
+
+
+@lru_cache(maxsize=8)
+def _load(path: Path) -> dict[str, Tensor]:
+    return load_file(path)
+
+
+@cache
+def _seconds_per_stimulus(task: str, side: int | None) -> float:
+    if side is None:
+        return 0
+    started = time.monotonic()
+    Stimuli(task=task, split="test", rule=None, count=BLOCK, side=side).generate()
+    return (time.monotonic() - started) / BLOCK

@@ -1,0 +1,232 @@
+"""The report of the study."""
+
+import itertools
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+
+from lesion.masks.select import overlap
+from lesion.report.page import Section, Table
+from lesion.runs.trials import Place, Results
+from lesion.studies.study import Summary
+from lesion.studies.subroutines import pictures
+from lesion.studies.subroutines.masks import FindMask
+from lesion.studies.subroutines.plan import Plan
+from lesion.studies.subroutines.readings import CELL, Reading, ablation_gap, measurements, read
+from lesion.studies.subroutines.settings import Settings
+from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
+
+Readings = dict[tuple[str, ...], Reading]
+
+
+def summarise(settings: Settings, results: Results, place: Place) -> Summary:
+    plan = Plan(settings, results)
+    rows, passed = measurements(plan), sum(base.passed for base in plan.bases)
+    headline = f"{passed} of {len(plan.bases)} base models reached {settings.gate:.0%}."
+    sections: list[Section | None] = []
+    if rows:
+        table = pd.DataFrame(rows)
+        published, mended = read(table, "published"), read(table, "mended")
+        by_paper, by_us = (sum(r.supports for r in one.values()) for one in (published, mended))
+        headline += (
+            f" Of {len(published)} subroutines, the published rule finds {by_paper} in a "
+            f"subnetwork of their own, and the mended one {by_us}."
+        )
+        sections += [_panels(table), _readings(published, mended), _verdicts(plan)]
+        sections += [
+            _accuracies(table),
+            _between_models(table),
+            _active(table),
+            _overlap(plan, place),
+        ]
+    if verdicts := Counter(results[judge]["verdict"] for _, judge in plan.verdicts):
+        headline += f" Verdicts: {', '.join(f'{n} {name}' for name, n in verdicts.most_common())}."
+    sections += [_base_models(plan), pictures.stimuli(plan, place)]
+    return Summary(headline, rows, [section for section in sections if section])
+
+
+def _p(value: float) -> str | None:
+    return None if np.isnan(value) else f"{value:.2g}"
+
+
+def _panels(table: pd.DataFrame) -> Section:
+    return Section(
+        "Subnetwork and ablation",
+        "D is accuracy on the target subroutine's test set minus that on the other's, each taken "
+        "as at least 0.25. A network that keeps the subroutine in a subnetwork has D above 0 for "
+        "that subnetwork alone, and below 0 without it. A dot is one mask, chosen by the published "
+        "rule; a bar is the paper's mean for its full-size model.",
+        [pictures.panels(rows) for _, rows in table.groupby("model", sort=False)],
+    )
+
+
+def _readings(published: Readings, mended: Readings) -> Section:
+    columns = [*CELL, "runs", "D sub", "p", "D ablated", "p", "control D ablated", "p", "found"]
+
+    def rows(readings: Readings) -> list[list[object]]:
+        return [
+            [
+                *(*cell, r.runs, r.subnetwork, _p(r.p_subnetwork)),
+                *(r.ablated, _p(r.p_ablated), r.control, _p(r.p_control), r.supports),
+            ]
+            for cell, r in readings.items()
+        ]
+
+    return Section(
+        "Two readings",
+        "Errors are clustered by base model. A subroutine is found when D is above 0 for the "
+        "subnetwork, and below both 0 and the untrained control for the ablated model, each at "
+        "p < 0.05. A p of n/a means too few base models, or no spread among them.",
+        tables=[
+            Table(
+                columns,
+                rows(published),
+                "Published: the control reuses the winning setting; p is normal and uncorrected.",
+            ),
+            Table(
+                columns,
+                rows(mended),
+                "Mended: the control gets the same search; a trained mask counts only if it does "
+                "its subroutine; p is from t on G - 1 degrees of freedom, with Holm's correction.",
+            ),
+        ],
+    )
+
+
+def _verdicts(plan: Plan) -> Section | None:
+    rows = []
+    for model, judge in plan.verdicts:
+        found, task = plan.results[judge], judge.network.data.task
+        selectivities = [found["selectivity"].get(name) for name in SUBROUTINES[family_of(task)]]
+        rows.append([model, task, judge.network.seed, found["verdict"], *selectivities, judge.key])
+    columns = [
+        "model",
+        "task",
+        "seed",
+        "verdict",
+        "first selectivity",
+        "second selectivity",
+        "trial",
+    ]
+    text = (
+        "The verdict of `lesion dissociate` on each base model: knockouts of neurons, with controls "
+        "and intervals. Each trial's folder has its own report."
+    )
+    return Section("Our verdict", text, tables=[Table(columns, rows)]) if rows else None
+
+
+def _accuracies(table: pd.DataFrame) -> Section:
+    conditions = ["intact", "subnetwork", "ablated", "reinitialised", "random"]
+    keys, mended = ["model", "task", "subroutine", "trained"], table[table["reading"] == "mended"]
+    means = mended.groupby(keys, sort=False).mean(numeric_only=True)
+
+    def rows(suffix: str, style: str) -> list[list[object]]:
+        def pair(mean: pd.Series, condition: str) -> str:
+            return " / ".join(
+                f"{mean[f'{condition}_{s}{suffix}']:{style}}" for s in ("target", "other")
+            )
+
+        return [[*key, *(pair(mean, c) for c in conditions)] for key, mean in means.iterrows()]
+
+    return Section(
+        "Accuracies and margins",
+        "Target / other, for the masks of the mended search. A difference can hide that both sets "
+        "collapsed, and an accuracy can rest on tiny margins. Reinitialised redraws the subnetwork's "
+        "weights instead of zeroing them; random removes as many weights of each layer at random.",
+        tables=[
+            Table([*keys, *conditions], rows("", ".2f"), "Accuracy; chance is 0.25."),
+            Table([*keys, *conditions], rows("_margin", ".2g"), "Mean margin; 4 is the most."),
+        ],
+    )
+
+
+def _between_models(table: pd.DataFrame) -> Section | None:
+    trained, rows = table[table["trained"] & (table["reading"] == "published")], []
+    for cell, runs in trained.groupby(CELL[1:], sort=False):
+        (first, baseline), *others = runs.groupby("model", sort=False)
+        for model, own in others:
+            gap = ablation_gap(own, baseline)
+            rows.append([*cell, model, first, gap.value, _p(gap.p_student)])
+    columns = [*CELL[1:], "model", "against", "gap in D ablated", "p (t, uncorrected)"]
+    text = "A negative gap means that ablation is more selective in this model than in the first."
+    return Section("Between models", text, tables=[Table(columns, rows)]) if rows else None
+
+
+def _active(table: pd.DataFrame) -> Section:
+    trained = table[table["trained"] & (table["reading"] == "published")]
+    keys = ["model", "task", "subroutine", "base_seed", "setting", "maskable"]
+    means = trained.groupby(keys, sort=False)[["active", "alone"]].mean()
+    rows = [[*key, round(mean["active"]), mean["alone"]] for key, mean in means.iterrows()]
+    columns = [*keys, "active", "accuracy on its subroutine"]
+    return Section("Active weights", tables=[Table(columns, rows)], folded=True)
+
+
+def _overlap(plan: Plan, place: Place) -> Section | None:
+    found: dict[tuple[str, str, int], dict[str, list[FindMask]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for measurement in plan.measurements:
+        mask, network = measurement.trial.found, measurement.trial.found.network
+        if measurement.reading == "published" and network.base is not None:
+            found[measurement.model, network.data.task, network.seed][mask.rule].append(mask)
+
+    tables = []
+    for (model, task, seed), by_rule in found.items():
+        if len(by_rule) < 2:
+            continue
+        # A mask's overlap counts what it removes, so compare the ablations.
+        first, second = ([~trial.load(place) for trial in by_rule[rule]] for rule in "ab")
+        names = SUBROUTINES[family_of(task)]
+        pairs = {
+            f"within {names[0]}": list(itertools.combinations(first, 2)),
+            f"within {names[1]}": list(itertools.combinations(second, 2)),
+            "between": list(itertools.product(first, second)),
+        }
+        rows = [
+            [
+                site,
+                *(
+                    _mean_overlap([overlap(pair, [site]) for pair in kind])
+                    for kind in pairs.values()
+                ),
+            ]
+            for site in first[0]
+            if site in second[0]
+        ]
+        tables.append(Table(["layer", *pairs], rows, f"{model}, {task}, base seed {seed}"))
+    text = (
+        "Intersection over union of two subnetworks, averaged over pairs of masks, so that within "
+        "and between compare like with like. Chance is in brackets. Within needs two mask seeds."
+    )
+    return Section("Overlap", text, tables=tables, folded=True) if tables else None
+
+
+def _mean_overlap(overlaps: list[dict]) -> str | None:
+    known = [(found["iou"], found["chance"]) for found in overlaps if found["iou"] is not None]
+    return "{:.2f} ({:.2f})".format(*np.mean(known, axis=0)) if known else None
+
+
+def _base_models(plan: Plan) -> Section:
+    rows = [
+        [
+            *(base.model, base.trial.data.task, base.trial.seed),
+            f"{base.trial.training.learning_rate:g} / {base.trial.batch_size}",
+            plan.results[base.trial]["validation"]["step"],
+            f"{plan.results[base.trial]['test_accuracy']:.3f}",
+            "counts" if base.passed else "left out",
+        ]
+        for base in plan.bases
+    ]
+    tables = [Table(["model", "task", "seed", "rate / batch", "step", "test accuracy", ""], rows)]
+    if plan.prunings:
+        pruned = [
+            [
+                *(model, trial.network.data.task, trial.network.seed),
+                *(plan.results[trial][key] for key in ("maskable", "active", "alone")),
+            ]
+            for model, trial in plan.prunings
+        ]
+        columns = ["model", "task", "seed", "weights", "after pruning", "validation accuracy"]
+        tables.append(Table(columns, pruned, "Pruned on the whole rule before the search."))
+    return Section("Base models", tables=tables)
