@@ -155,7 +155,7 @@ def study(
     name
         The study.
     preset
-        smoke (seconds; no result), laptop (a real result on 2 cores) or paper (the published scale).
+        smoke (seconds; no result), laptop (a result on 2 cores) or paper (the published scale).
     out
         The run folder. Running again resumes it, and retries the trials that failed.
     config

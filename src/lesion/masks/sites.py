@@ -137,7 +137,7 @@ def channel_site(model: nn.Module, convolution: str, norm: str | None) -> Site:
         module = model.get_submodule(norm)
         if module.weight is not None:
             cuts, gated = _cuts(model, norm, ["weight", "bias"], 0), norm
-        elif not isinstance(module, nn.GroupNorm):
+        elif getattr(module, "num_groups", shape[0]) == shape[0]:  # It mixes no channels.
             cuts, gated = cuts + _cuts(model, norm, ["running_mean"], 0), norm
     return Site(convolution, shape, tuple(cuts), "output", (gated,))
 

@@ -33,7 +33,12 @@ def matrices(encoder: nn.Module) -> list[str]:
 
 class Pixels(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
-        return ((images / 255 - 0.9) / 0.1).contiguous(memory_format=torch.channels_last)
+        return (images / 255 - 0.9) / 0.1
+
+
+class Ink(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return ((images.amin(dim=1, keepdim=True) < 230).float() - 0.05) * 4
 
 
 class FirstToken(nn.Module):
@@ -41,54 +46,59 @@ class FirstToken(nn.Module):
         return hidden[:, 0]
 
 
-def _vision_head(width: int, hidden: int, embedding: int) -> list[nn.Module]:
+class MeanAndMax(nn.Module):
+    """Pools over space: the mean counts things, and the maximum sees a single point of contact."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        flat = features.flatten(2)
+        return torch.cat([flat.mean(dim=2), flat.max(dim=2).values / 3], dim=1)
+
+
+def _vision_head(width: int, hidden: int = 2048, embedding: int = 128) -> list[nn.Module]:
     return [nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, embedding)]
 
 
-@dataclass(frozen=True)
-class ResNet:
-    """Bottleneck blocks with instance norm. The defaults are ResNet50's."""
-
-    depths: tuple[int, ...] = (3, 4, 6, 3)
-    width: int = 64
-    widen: int = 1
-    expansion: int = 4
-    stem: int = 7
-    hidden: int = 2048
-    embedding: int = 128
-
-    def build(self, side: int) -> nn.Sequential:
-        stem = [*_convolution(3, self.width, self.stem, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
-        blocks, channels = [nn.Sequential(*stem)], self.width
-        for stage, depth in enumerate(self.depths):
-            inner, outer = (self.width * 2**stage * by for by in (self.widen, self.expansion))
-            first = Bottleneck(channels, inner, outer, stride=2 if stage else 1)
-            rest = (Bottleneck(outer, inner, outer, stride=1) for _ in range(depth - 1))
-            blocks.append(nn.Sequential(first, *rest))
+def resnet50(widen: int = 1) -> nn.Sequential:
+    """With instance norm in place of batch norm. The blocks are the stem and the four stages."""
+    stem = nn.Sequential(*_convolution(3, 64, 7, stride=2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+    blocks, channels = [stem], 64
+    for stage, depth in enumerate((3, 4, 6, 3)):
+        inner, outer, residuals = 64 * 2**stage * widen, 256 * 2**stage, []
+        for index in range(depth):
+            stride = 2 if stage and not index else 1
+            branch = [
+                *(*_convolution(channels, inner, 1), nn.ReLU()),
+                *(*_convolution(inner, inner, 3, stride), nn.ReLU()),
+                *_convolution(inner, outer, 1),
+            ]
+            residuals.append(Residual(branch, channels, outer, stride))
             channels = outer
-        layers = _vision_head(channels, self.hidden, self.embedding)
-        return _encoder(
-            Pixels(), blocks, nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), *layers)
-        )
+        blocks.append(nn.Sequential(*residuals))
+    head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), *_vision_head(channels))
+    return _encoder(Pixels(), blocks, head)
+
+
+def small_resnet(widen: int = 1) -> nn.Sequential:
+    """A stem and two residual blocks. It sees ink without colour, and so learns far sooner."""
+    blocks = [nn.Sequential(*_convolution(1, 16, 5, stride=2), nn.ReLU())]
+    for channels in (16, 32):
+        first, second = _convolution(channels, 32 * widen, 3, 2), _convolution(32 * widen, 32, 3)
+        blocks.append(nn.Sequential(Residual([*first, nn.ReLU(), *second], channels, 32, stride=2)))
+    return _encoder(Ink(), blocks, nn.Sequential(MeanAndMax(), *_vision_head(64, 128, 32)))
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
     convolution = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
-    return [convolution, nn.InstanceNorm2d(outputs)]
+    # One group a channel is instance norm, by a faster kernel.
+    return [convolution, nn.GroupNorm(outputs, outputs, affine=False)]
 
 
-class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, inner: int, outputs: int, stride: int) -> None:
+class Residual(nn.Module):
+    def __init__(self, branch: list[nn.Module], inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.branch = nn.Sequential(
-            *_convolution(inputs, inner, 1),
-            nn.ReLU(),
-            *_convolution(inner, inner, 3, stride),
-            nn.ReLU(),
-            *_convolution(inner, outputs, 1),
-        )
         reshapes = stride > 1 or inputs != outputs
+        self.branch = nn.Sequential(*branch)
         self.shortcut = nn.Sequential(
             *(_convolution(inputs, outputs, 1, stride) if reshapes else [])
         )
@@ -117,27 +127,14 @@ class Transformer:
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 
 
-@dataclass(frozen=True)
-class ViT:
-    """The defaults are ViT-Base's."""
+def vit(side: int, shape: Transformer, patch: int, hidden: int, embedding: int) -> nn.Sequential:
+    from transformers import ViTConfig, ViTModel
 
-    shape: Transformer = Transformer(12, 768, 12, 3072)
-    patch: int = 16
-    hidden: int = 2048
-    embedding: int = 128
-
-    def build(self, side: int) -> nn.Sequential:
-        from transformers import ViTConfig, ViTModel
-
-        config = ViTConfig(**self.shape.options(), image_size=side, patch_size=self.patch)
-        vit = ViTModel(config, add_pooling_layer=False)
-        layers = next(module for module in vit.modules() if isinstance(module, nn.ModuleList))
-        head = _vision_head(self.shape.width, self.hidden, self.embedding)
-        return _encoder(
-            nn.Sequential(Pixels(), vit.embeddings),
-            layers,
-            nn.Sequential(vit.layernorm, FirstToken(), *head),
-        )
+    config = ViTConfig(**shape.options(), image_size=side, patch_size=patch)
+    model = ViTModel(config, add_pooling_layer=False)
+    layers = next(module for module in model.modules() if isinstance(module, nn.ModuleList))
+    head = [model.layernorm, FirstToken(), *_vision_head(shape.width, hidden, embedding)]
+    return _encoder(nn.Sequential(Pixels(), model.embeddings), layers, nn.Sequential(*head))
 
 
 PADDING = -1

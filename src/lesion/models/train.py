@@ -148,7 +148,8 @@ def _restore(
     parts: dict[str, dict[str, Tensor]] = {}
     with safe_open(path, "pt") as file:
         history = History(**json.loads(file.metadata()["history"]))
-        for key in file.keys():
+        keys = file.keys()
+        for key in keys:
             part, _, name = key.partition("/")
             parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
     model.load_state_dict(parts.pop("model"))

@@ -15,12 +15,15 @@ class Seen:
     clumps: tuple[int, ...]
 
 
-def read_back(image: np.ndarray) -> Seen:
-    """`image` is (3, height, width): a white ground, and one colour for each outline."""
+def read_back(image: np.ndarray, reach: int = 1) -> Seen:
+    """`image` is (3, height, width): a white ground, and one colour for each outline.
+
+    Outlines touch if they come within `reach` pixels.
+    """
     colours = np.tensordot([1 << 16, 1 << 8, 1], image, axes=1)
     ink = colours != 0xFFFFFF
-    parts, count = ndimage.label(ink, structure=np.ones((3, 3)))
-    clumps = sorted(len(np.unique(colours[parts == part + 1])) for part in range(count))
+    parts, count = ndimage.label(ndimage.maximum_filter(ink, reach), structure=np.ones((3, 3)))
+    clumps = sorted(len(np.unique(colours[ink & (parts == part + 1)])) for part in range(count))
 
     outlines = [colours == colour for colour in np.unique(colours[ink])]
     interiors = [_enclosed(outline) for outline in outlines]

@@ -21,24 +21,28 @@ Plan = tuple[Callable[[], list[np.ndarray] | None], Callable[[Seen], bool]]
 
 _ATTEMPTS = 2000
 _SLOT_MARGIN = 0.125
+_LEGIBLE_SMALLEST = 0.85
 
 
-def draw_images(task: str, kinds: Sequence[Kind], side: int, rng: Rng) -> np.ndarray:
-    """Images that can share a problem, as uint8 of shape (kinds, 3, side, side)."""
-    plan = TASKS[task](rng)
-    return np.stack([_checked(*plan(*kind), side, rng) for kind in kinds])
-
-
-def _checked(
-    arrange: Callable[[], list[np.ndarray] | None],
-    is_right: Callable[[Seen], bool],
-    side: int,
-    rng: Rng,
+def draw_images(
+    task: str, kinds: Sequence[Kind], side: int, rng: Rng, legible: bool = False
 ) -> np.ndarray:
+    """Images that can share a problem, as uint8 of shape (kinds, 3, side, side).
+
+    `legible` suits small images: it leaves out the smaller sizes of shapes, and keeps shapes that
+    must not touch at least three pixels apart.
+    """
+    plan = TASKS[task](rng, _LEGIBLE_SMALLEST if legible else 0.5)
+    return np.stack([_checked(plan(*kind), side, rng, legible) for kind in kinds])
+
+
+def _checked(plan: Plan, side: int, rng: Rng, legible: bool) -> np.ndarray:
+    arrange, is_right = plan
     for _ in range(_ATTEMPTS):
-        if (shapes := arrange()) is not None and is_right(
-            read_back(image := paint(shapes, side, rng))
-        ):
+        if (shapes := arrange()) is None:
+            continue
+        image = paint(shapes, side, rng)
+        if is_right(read_back(image)) and (not legible or is_right(read_back(image, reach=3))):
             return image
     raise LesionError(f"images of {side} pixels are too small to show these shapes")
 
@@ -58,9 +62,9 @@ def _small(rng: Rng, big_size: float) -> np.ndarray:
     return outline(rng, gap=0.01, hole=0.05) * rng.uniform(big_size / 4, big_size / 2.5)
 
 
-def _inside_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
+def _inside_contact(rng: Rng, smallest: float) -> Callable[[bool, bool], Plan]:
     def arrange(is_inside: bool, in_contact: bool) -> list[np.ndarray] | None:
-        size = rng.uniform(0.25, 0.5)
+        size = 0.5 * rng.uniform(smallest, 1)
         big, small = outline(rng, gap=0.07, hole=0.2) * size, _small(rng, size)
         if not is_inside:
             return scatter(rng, [clump(rng, [big, small])] if in_contact else [[big], [small]])
@@ -76,10 +80,10 @@ def _inside_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
     return plan
 
 
-def _number_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
+def _number_contact(rng: Rng, smallest: float) -> Callable[[bool, bool], Plan]:
     number = int(rng.integers(2, 4))
     largest = 0.9 / np.sqrt(4 * number)
-    shape = outline(rng, gap=0.007, hole=0.05) * rng.uniform(largest / 2, largest)
+    shape = outline(rng, gap=0.007, hole=0.05) * largest * rng.uniform(smallest, 1)
 
     def plan(has_number: bool, in_contact: bool) -> Plan:
         count = number if has_number else int(rng.choice([3] if number == 2 else [2, 4]))
@@ -92,7 +96,7 @@ def _number_contact(rng: Rng) -> Callable[[bool, bool], Plan]:
     return plan
 
 
-def _inside_number(rng: Rng) -> Callable[[bool, bool], Plan]:
+def _inside_number(rng: Rng, smallest: float) -> Callable[[bool, bool], Plan]:
     number = int(rng.integers(2, 4))
 
     def plan(all_inside: bool, has_number: bool) -> Plan:
@@ -104,14 +108,16 @@ def _inside_number(rng: Rng) -> Callable[[bool, bool], Plan]:
             contents = ["pair"] * (number - int(rng.integers(2))) + ["either"]
         pairs = contents.count("pair")
         return (
-            partial(_fill_slots, rng, contents, number + 1),
+            partial(_fill_slots, rng, contents, number + 1, smallest),
             lambda seen: (seen.shapes, seen.nested) == (len(contents) + pairs, pairs),
         )
 
     return plan
 
 
-def _fill_slots(rng: Rng, contents: list[str], slots: int) -> list[np.ndarray] | None:
+def _fill_slots(
+    rng: Rng, contents: list[str], slots: int, smallest: float
+) -> list[np.ndarray] | None:
     spots = rng.uniform(_SLOT_MARGIN, 1 - _SLOT_MARGIN, (256, slots, 2))
     distances = np.abs(spots[:, :, None] - spots[:, None]).max(axis=3) + np.eye(slots)
     nearest = distances.min(axis=2)
@@ -123,7 +129,7 @@ def _fill_slots(rng: Rng, contents: list[str], slots: int) -> list[np.ndarray] |
         contents, spots[spread_out[0]], nearest[spread_out[0]], strict=False
     ):
         room = min(room, 2 * spot.min(), 2 * (1 - spot.max()))
-        shapes += [shape + spot for shape in _slot(rng, content, rng.uniform(room / 2, room))]
+        shapes += [shape + spot for shape in _slot(rng, content, room * rng.uniform(smallest, 1))]
     return shapes
 
 

@@ -37,7 +37,7 @@ class Configured:
 def configure(
     study: Study, preset: str, config: Path | None = None, flags: Mapping[str, str] | None = None
 ) -> Configured:
-    """A flag overrides the TOML file, which overrides the preset. Flags separate a list by commas."""
+    """A flag (with commas in a list) overrides the TOML file, which overrides the preset."""
     if preset not in study.presets:
         raise LesionError(f"there is no preset {preset!r}; choose from {list(study.presets)}")
     values = study.presets[preset].model_dump()

@@ -72,7 +72,8 @@ class OddOneOut:
         if len(contexts) != size:
             raise LesionError(f"{size} items need {size} contexts, not {len(contexts)}")
 
-        rng, problems, self.groups = np.random.default_rng(seed), [], []
+        rng, problems = np.random.default_rng(seed), []
+        self.groups: list[str] = []
         self._rows_by_block: list[range] = []
         for number, members in enumerate(_blocks(kinds, contexts, block)):
             followers, odd = ([i for i in members if kinds[i] in side] for side in RULES[rule])
@@ -103,12 +104,12 @@ class OddOneOut:
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
         return _margins(self._logits(model, rows))
 
-    def loss(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        """The mean cross-entropy against the odd position."""
-        return _loss(self._logits(model, rows))
+    def loss(self, model: nn.Module, rows: Sequence[int], scale: float = 1) -> Tensor:
+        """The mean cross-entropy against the odd position, with the logits times `scale`."""
+        return _loss(scale * self._logits(model, rows))
 
     @torch.no_grad()
-    def evaluate(self, model: nn.Module) -> dict[str, float]:
+    def evaluate(self, model: nn.Module, scale: float = 1) -> dict[str, float]:
         """The loss, accuracy and mean margin over all problems."""
         starts = range(0, len(self), self.items_per_pass)
         with frozen(model):
@@ -116,7 +117,11 @@ class OddOneOut:
             logits = torch.cat([self._logits(model, rows) for rows in passes]).cpu()
         margins = _margins(logits).numpy()
         accuracy = float(credit(margins, self.chance).mean())
-        return {"loss": float(_loss(logits)), "accuracy": accuracy, "margin": float(margins.mean())}
+        return {
+            "loss": float(_loss(scale * logits)),
+            "accuracy": accuracy,
+            "margin": float(margins.mean()),
+        }
 
     def batch(self, stimuli: int, rng: np.random.Generator) -> list[int]:
         """The rows of whole random blocks that hold about so many items between them."""

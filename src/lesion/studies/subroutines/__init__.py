@@ -1,1 +1,1 @@
-"""Lepori, Serre and Pavlick's "Break It Down" (2023): do subnetworks compute a rule's subroutines?"""
+"""Break It Down (Lepori, Serre and Pavlick, 2023): do subnetworks compute a rule's subroutines?"""

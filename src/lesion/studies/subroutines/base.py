@@ -1,6 +1,7 @@
 """The trials that make a base model: SimCLR pretraining, and training on the whole rule."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -91,6 +92,7 @@ class TrainBase(_Trains):
     data: Data
     pretraining: Pretrain | None
     flips: bool
+    logit_scale: float
 
     @property
     def label(self) -> str:
@@ -109,11 +111,12 @@ class TrainBase(_Trains):
         def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
             rows, way = training.batch(self.batch_size, rng), int(rng.integers(8))
             if not self.flips:
-                return training.loss(model, rows)
+                return training.loss(model, rows, self.logit_scale)
             with model.register_forward_pre_hook(lambda _, images: flipped(images[0], way)):
-                return training.loss(model, rows)
+                return training.loss(model, rows, self.logit_scale)
 
-        history = self._train(place, model, loss, validation.evaluate)
+        validate = partial(validation.evaluate, scale=self.logit_scale)
+        history = self._train(place, model, loss, validate)
         return {
             "validation": history.best,
             "test_accuracy": test.evaluate(model)["accuracy"],

@@ -1,6 +1,7 @@
 """The study's models, by name."""
 
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,32 +12,25 @@ from lesion.errors import LesionError
 from lesion.models.encoders import (
     NO_DROPOUT,
     PADDING,
-    ResNet,
     Transformer,
-    ViT,
     bert_encoder,
+    resnet50,
+    small_resnet,
     split_at,
+    vit,
 )
 from lesion.models.hub import loading
 from lesion.runs.trials import Value
 from lesion.studies.subroutines.stimuli import spelled
 
-_SMALL: dict[str, Any] = {
-    "depths": (1, 1, 1),
-    "width": 16,
-    "expansion": 2,
-    "stem": 5,
-    "hidden": 128,
-    "embedding": 32,
-}
-
-VISION_MODELS: dict[str, ResNet | ViT] = {
-    "resnet50": ResNet(),
-    "wide-resnet50": ResNet(widen=2),
-    "vit": ViT(),
-    "small-resnet": ResNet(**_SMALL),
-    "small-wide-resnet": ResNet(**_SMALL, widen=2),
-    "small-vit": ViT(Transformer(3, 64, 4, 128), patch=8, hidden=128, embedding=32),
+# Each is built for an image's side.
+VISION_MODELS: dict[str, Callable[[int], nn.Sequential]] = {
+    "resnet50": lambda side: resnet50(),
+    "wide-resnet50": lambda side: resnet50(widen=2),
+    "vit": lambda side: vit(side, Transformer(12, 768, 12, 3072), 16, hidden=2048, embedding=128),
+    "small-resnet": lambda side: small_resnet(),
+    "small-wide-resnet": lambda side: small_resnet(widen=2),
+    "small-vit": lambda side: vit(side, Transformer(3, 64, 4, 128), 8, hidden=128, embedding=32),
 }
 # Trained from scratch. Any other name is that of a pretrained BERT.
 LANGUAGE_MODELS = {
@@ -63,7 +57,7 @@ class Architecture(Value):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             if self.side is not None:
-                return VISION_MODELS[self.name].build(self.side)
+                return VISION_MODELS[self.name](self.side)
             return bert_encoder(self._bert(with_pretraining))
 
     def inputs(self, stimuli: Tensor) -> Tensor:

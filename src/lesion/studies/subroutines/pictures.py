@@ -61,7 +61,7 @@ def stimuli(plan: Plan, place: Place) -> Section | None:
             axes.imshow(image.permute(1, 2, 0), interpolation="none")
             axes.set(title=kind, xticks=[], yticks=[])
             axes.spines[:].set_visible(True)
-    rows = [
+    accuracies: list[list[object]] = [
         [data.task, feature, *(_shortcut(data, place, rule, feature) for rule in _TEST_SETS)]
         for data in ready
         for feature in ("ink", "box")
@@ -72,7 +72,7 @@ def stimuli(plan: Plan, place: Place) -> Section | None:
     )
     columns = ["task", "shortcut", "whole rule", "first subroutine", "second subroutine"]
     text = "Every image's labels were checked on its pixels. Number is relative to the problem."
-    return Section("Stimuli", text, [drawn.svg], [Table(columns, rows, caption)])
+    return Section("Stimuli", text, [drawn.svg], [Table(columns, accuracies, caption)])
 
 
 def _samples(data: Data, place: Place) -> list[tuple[str, Tensor]]:

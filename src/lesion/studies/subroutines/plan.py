@@ -91,8 +91,10 @@ class Plan:
         sizes = settings.items
         if isinstance(settings, Language) and task.startswith("anaphora"):
             sizes = settings.anaphora_items
-        side = settings.side if isinstance(settings, Vision) else None
-        return Data(task=task, sizes=sizes, side=side, separate=settings.separate)
+        side, legible = (
+            (settings.side, settings.legible) if isinstance(settings, Vision) else (None, False)
+        )
+        return Data(task=task, sizes=sizes, side=side, separate=settings.separate, legible=legible)
 
     def _base_models(self, data: Data, model: str) -> list[TrainBase]:
         settings = self.settings
@@ -123,6 +125,7 @@ class Plan:
                 batch_size=batch_size,
                 seed=seed,
                 pretraining=pretraining,
+                logit_scale=settings.logit_scale,
                 flips=isinstance(settings, Vision) and settings.flips,
             )
 

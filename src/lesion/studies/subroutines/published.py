@@ -1,7 +1,7 @@
 """The published means, as computed from the result files of the authors' repository at 20b3b01."""
 
 # (D_sub, D_abl) for ResNet50, Wide ResNet50, ResNet50 after SimCLR, and ResNet50 pruned.
-_VISION = {
+_VISION: dict[tuple[str, str], list[tuple[float, float] | None]] = {
     ("inside-contact", "inside"): [(0.735, -0.108), (0.650, 0.017), (0.636, -0.019), None],
     ("inside-contact", "contact"): [(0.535, -0.071), (0.717, -0.332), (0.404, -0.343), None],
     ("inside-number", "inside"): [(0.603, -0.187), (0.617, -0.104), (0.494, -0.161), None],

@@ -57,7 +57,7 @@ def measurements(plan: Plan) -> list[Json]:
 
 
 def _stacked(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each run as two observations: the outcomes, an intercept and ablation, and the base models."""
+    """Each run as two observations: outcomes, an intercept and ablation, and base models."""
     ablation = np.repeat([0.0, 1.0], len(rows))
     clusters = rows[["model", "task", "trained", "base_seed"]].astype(str).agg(" ".join, axis=1)
     outcome = np.concatenate([rows["d_subnetwork"], rows["d_ablated"]])

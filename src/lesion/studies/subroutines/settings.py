@@ -32,6 +32,7 @@ class Settings(Value):
     base_learning_rates: Rates = (1e-2, 1e-3, 1e-4, 1e-5)
     base_batch_sizes: tuple[Count, ...] = Field(default=(128, 256), min_length=1)
     patience: Count = 75
+    logit_scale: float = Field(default=1, gt=0)
     anneal: bool = False
     good_enough: Share | None = None
     gate: Share = 0.9
@@ -65,6 +66,7 @@ class Vision(Settings):
     models: tuple[str, ...] = ("resnet50", "wide-resnet50", "resnet50+simclr", "vit")
     items: Sizes = (40_000, 2_000, 4_000)
     side: int = Field(default=128, ge=32, le=512)
+    legible: bool = False
     flips: bool = False
     simclr_epochs: Count = 100
     simclr_batch_size: Annotated[int, Field(ge=2)] = 256

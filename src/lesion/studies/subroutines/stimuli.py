@@ -50,6 +50,7 @@ class Stimuli(Trial):
     rule: Rule | None
     count: int
     side: int | None
+    legible: bool = False
 
     @property
     def label(self) -> str:
@@ -61,7 +62,7 @@ class Stimuli(Trial):
         return {}
 
     def rehearse(self, device: torch.device) -> tuple[Json, float]:
-        return {}, self.count * _seconds_per_stimulus(self.task, self.side)
+        return {}, self.count * _seconds_per_stimulus(self.task, self.side, self.legible)
 
     def load(self, place: Place) -> dict[str, Tensor]:
         return _load(place.folder(self) / "stimuli.safetensors")
@@ -75,7 +76,8 @@ class Stimuli(Trial):
             stimuli = self._sentences(kinds, rng)
         else:
             drawn = [
-                scenes.draw_images(self.task, c, self.side, rng) for c in track(contexts, label)
+                scenes.draw_images(self.task, c, self.side, rng, self.legible)
+                for c in track(contexts, label)
             ]
             stimuli = torch.from_numpy(np.concatenate(drawn)).contiguous()
         context = torch.arange(len(contexts)).repeat_interleave(len(contexts[0]))
@@ -113,10 +115,18 @@ class Data(Value):
     sizes: tuple[int, int, int]
     side: int | None
     separate: bool
+    legible: bool = False
 
     def stimuli(self, split: str, rule: Rule) -> Stimuli:
         count, own_rule = self.sizes[SPLITS.index(split)], rule if self.separate else None
-        return Stimuli(task=self.task, split=split, rule=own_rule, count=count, side=self.side)
+        return Stimuli(
+            task=self.task,
+            split=split,
+            rule=own_rule,
+            count=count,
+            side=self.side,
+            legible=self.legible,
+        )
 
     def all_stimuli(self) -> list[Stimuli]:
         return [self.stimuli(split, rule) for split, rules in _RULES_USED.items() for rule in rules]
@@ -135,9 +145,9 @@ def _load(path: Path) -> dict[str, Tensor]:
 
 
 @cache
-def _seconds_per_stimulus(task: str, side: int | None) -> float:
+def _seconds_per_stimulus(task: str, side: int | None, legible: bool) -> float:
     if side is None:
         return 0
     started = time.monotonic()
-    Stimuli(task=task, split="test", rule=None, count=BLOCK, side=side).generate()
+    Stimuli(task=task, split="test", rule=None, count=BLOCK, side=side, legible=legible).generate()
     return (time.monotonic() - started) / BLOCK

@@ -110,8 +110,8 @@ def _verdicts(plan: Plan) -> Section | None:
         "trial",
     ]
     text = (
-        "The verdict of `lesion dissociate` on each base model: knockouts of neurons, with controls "
-        "and intervals. Each trial's folder has its own report."
+        "The verdict of `lesion dissociate` on each base model: knockouts of neurons, with "
+        "controls and intervals. Each trial's folder has its own report."
     )
     return Section("Our verdict", text, tables=[Table(columns, rows)]) if rows else None
 
@@ -132,8 +132,9 @@ def _accuracies(table: pd.DataFrame) -> Section:
     return Section(
         "Accuracies and margins",
         "Target / other, for the masks of the mended search. A difference can hide that both sets "
-        "collapsed, and an accuracy can rest on tiny margins. Reinitialised redraws the subnetwork's "
-        "weights instead of zeroing them; random removes as many weights of each layer at random.",
+        "collapsed, and an accuracy can rest on tiny margins. Reinitialised redraws the "
+        "subnetwork's weights instead of zeroing them; random removes as many weights of each "
+        "layer at random.",
         tables=[
             Table([*keys, *conditions], rows("", ".2f"), "Accuracy; chance is 0.25."),
             Table([*keys, *conditions], rows("_margin", ".2g"), "Mean margin; 4 is the most."),

@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from lesion.stats.regression import clustered, holm
+from lesion.studies.subroutines.plan import difference, mended_merit, published_merit
+from lesion.studies.subroutines.readings import ablation_gap, effects, read
+
+RUNS = pd.DataFrame(
+    {
+        "d_subnetwork": [0.703, 0.674, 0.663, 0.576, 0.621, 0.699, 0.669, 0.663, 0.284],
+        "d_ablated": [-0.233, -0.231, -0.209, -0.020, 0.069, -0.149, -0.042, -0.057, -0.064],
+        "base_seed": np.repeat([0, 1, 2], 3),
+    }
+).assign(model="m", family="f", task="t", subroutine="s", trained=True, does_subroutine=True)
+
+
+def test_the_regression_reproduces_the_test_vector():
+    subnetwork, ablated = effects(RUNS)
+    assert (subnetwork.value, subnetwork.error) == pytest.approx((0.616889, 0.041493), abs=1e-6)
+    assert (ablated.value / ablated.error) ** 2 == pytest.approx(2.9578, abs=1e-4)
+    assert ablated.p_normal == pytest.approx(0.08546, abs=1e-5)
+    outcome = np.concatenate([RUNS["d_subnetwork"], RUNS["d_ablated"]])
+    design = np.column_stack([np.ones(18), np.repeat([0, 1], 9)])
+    slope = clustered(outcome, design, np.tile(RUNS["base_seed"], 2), [0, 1])
+    assert (slope.value, slope.error) == pytest.approx((-0.720889, 0.094069), abs=1e-6)
+
+
+def test_the_mended_p_is_a_t_test_on_the_base_models_means():
+    means = RUNS.groupby("base_seed")["d_ablated"].mean()
+    assert effects(RUNS)[1].p_student == pytest.approx(stats.ttest_1samp(means, 0).pvalue)
+
+
+def test_one_base_model_gives_no_p():
+    one = RUNS[RUNS["base_seed"] == 0]
+    assert np.isnan(effects(one)[1].p_normal)
+    assert np.isnan(ablation_gap(one, one.assign(trained=False, d_ablated=0.3)).p_normal)
+
+
+def test_holm_counts_a_missing_test_in_the_family():
+    assert holm([0.01, np.nan, 0.02]) == pytest.approx([0.03, np.nan, 0.04], nan_ok=True)
+
+
+def test_an_effect_can_pass_the_published_rule_and_not_the_mended_one():
+    trained = RUNS.assign(d_ablated=RUNS["d_ablated"] - 0.05)
+    both = pd.concat([trained, RUNS.assign(trained=False, d_ablated=0.1)])
+    assert ablation_gap(trained, both[~both["trained"]]).value == pytest.approx(-0.254)
+    table = pd.concat([both.assign(reading=reading) for reading in ("published", "mended")])
+    assert read(table, "published")["m", "f", "s"].supports
+    assert not read(table, "mended")["m", "f", "s"].supports
+    assert read(table.assign(does_subroutine=False), "mended")["m", "f", "s"].runs == 0
+
+
+def test_only_the_published_selection_prefers_a_mask_that_fails_its_subroutine():
+    def found(alone, target, other):
+        return {
+            "alone": alone,
+            "ablated": {"target": {"accuracy": target}, "other": {"accuracy": other}},
+        }
+
+    failing, passing = found(0.5, 0.1, 0.9), found(0.95, 0.6, 0.5)
+    assert published_merit(failing, 0.9) > published_merit(passing, 0.9)
+    assert mended_merit(failing, 0.9) < mended_merit(passing, 0.9)
+    assert difference(0.1, 1.0) == -0.75

@@ -1,0 +1,180 @@
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from torch.testing import assert_close
+
+from lesion import Mask, OddOneOut, Search, read_table
+from lesion.discovery.objectives import Subnetwork
+from lesion.discovery.search import search
+from lesion.masks.apply import reinitialised
+from lesion.models.encoders import PADDING, bert_encoder, matrices, split_at
+from lesion.models.train import Training, train
+from lesion.stimuli.grammar import vocabulary
+from lesion.studies import runner
+from lesion.studies.catalogue import find
+from lesion.studies.subroutines import masks
+from lesion.studies.subroutines.networks import Architecture
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "counts"),
+    [
+        ("resnet50", 128, [27_911_360, 26_476_544, 19_398_656]),
+        ("wide-resnet50", 128, [71_222_464, 67_108_864, 46_399_488]),
+        ("bert-small", None, [count - 262_144 for count in (12_845_056, 6_553_600, 3_407_872)]),
+        ("vit", 128, [12 * 12 * 768**2 + 2048 * (768 + 128)]),
+    ],
+)
+def test_paper_models_have_the_published_weights_and_take_real_steps(name, side, counts):
+    model = Architecture(name=name, side=side).build(0)
+    for start, count in zip((0, -2, -1), counts, strict=False):
+        assert (
+            sum(model.get_parameter(n).numel() for n in matrices(split_at(model, start)[1]))
+            == count
+        )
+
+    stimuli = torch.randint(100, (4, 3, side, side) if side else (4, 9))
+    task, last = OddOneOut(stimuli, [1, 1, 1, 0], [1] * 4, separate=True), matrices(model)[-1]
+    before = task.evaluate(model)["loss"]
+    settings = Training(steps=2, learning_rate=1e-5, check_every=2)
+    assert (
+        train(model, lambda m, _: task.loss(m, [0]), task.evaluate, settings, 0).best["loss"]
+        < before
+    )
+
+    layout = Mask.full(model, "weight", include=matrices(model)[-3:]).layout
+    objective = Subnetwork(lambda *_: partial(task.loss, rows=[0]), 1e-8)
+    found = search(model, layout, objective, Search(steps=2, initial_score=0, damping=0), 0)
+    assert 0.01 < Mask(layout, found.scores > 0)[last].float().mean() < 0.99
+
+
+def tiny_bert():
+    shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    return hf.BertModel(hf.BertConfig(**shape, intermediate_size=16, vocab_size=128)).eval()
+
+
+def test_bert_as_a_sequence_equals_bert():
+    bert, ids = tiny_bert(), torch.tensor([[2, 5, 6, 7], [2, 9, PADDING, PADDING]])
+    expected = bert(ids.clamp(min=0), attention_mask=ids != PADDING).last_hidden_state[:, 0]
+    front, back = split_at(bert_encoder(bert), -1)
+    assert_close(back(front(ids)), expected)
+
+
+def test_reinitialised_weights_have_the_published_range():
+    model = torch.nn.Linear(400, 50)
+    model.weight.data.fill_(7)
+    mask = Mask.full(model, "weight").replace({"weight": torch.rand(50, 400) < 0.5})
+    with reinitialised(model, mask, seed=0):
+        assert (model.weight[mask["weight"]] == 7).all()
+        drawn = model.weight.data[~mask["weight"]]
+    assert (drawn.min(), drawn.max()) == pytest.approx((-0.05, 0.05), abs=1e-3)
+    assert (model.weight == 7).all()
+
+
+def smoke(study, folder, **flags):
+    result = runner.run_study(runner.configure(find(study), "smoke", flags=flags), folder, "cpu")
+    assert result["failures"] == []
+    return {section["title"]: section for section in result["sections"]}, read_table(folder)
+
+
+def test_wide_vit_and_simclr_on_separate_problems(tmp_path, in_process):
+    models = ["small-wide-resnet", "small-vit", "small-resnet+simclr"]
+    flags = {"separate": "true", "base_seeds": "1", "simclr_epochs": "2", "tasks": "number-contact"}
+    sections, table = smoke("vision", tmp_path, models=",".join(models), **flags)
+    assert table["model"].unique().tolist() == models
+    assert len(sections["Between models"]["tables"][0]["rows"]) == 4
+    assert "data:image/png" in (tmp_path / "report.html").read_text()
+
+
+def test_pruned_models_and_overlap(tmp_path, in_process):
+    sections, table = smoke("vision", tmp_path, pruned="true", mask_seeds="2", base_seeds="1")
+    (pruning,) = (
+        path.parent
+        for path in tmp_path.glob("trials/findmask-*/trial.json")
+        if json.loads(path.read_text())["settings"]["rule"] == "both"
+    )
+    left = Mask.load(pruning / "mask.safetensors")
+    for trial in table[table["trained"]]["trial"]:
+        found = Mask.load(tmp_path / "trials" / trial / "mask.safetensors")
+        assert not any((kept & ~left[site]).any() for site, kept in found.items())
+    assert all(None not in row for row in sections["Overlap"]["tables"][0]["rows"])
+
+
+def test_pretrained_bert_against_scratch_with_a_grid_and_verdicts(tmp_path, in_process):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *vocabulary()]
+    tiny_bert().save_pretrained(tmp_path / "bert")
+    hf.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(
+        tmp_path / "bert"
+    )
+    flags = {"tasks": "anaphora-pl", "anaphora_items": "640,32,800", "verdict_steps": "2"}
+    flags |= {
+        "base_learning_rates": "1e-9,3e-3",
+        "base_seeds": "1",
+        "base_epochs": "4",
+        "mask_epochs": "1",
+    }
+    sections, table = smoke(
+        "language", tmp_path / "run", models=f"small-bert,{tmp_path / 'bert'}", **flags
+    )
+    assert table["model"].nunique() == 2
+    assert {row[3] for row in sections["Base models"]["tables"][0]["rows"]} == {"0.003 / 64"}
+    assert sections["Our verdict"]["tables"][0]["rows"][0][3] != "no skill"
+
+
+def test_models_under_the_gate_are_shown_and_left_out(tmp_path, in_process):
+    sections, table = smoke("vision", tmp_path, gate="0.99")
+    assert table.empty
+    assert [row[-1] for row in sections["Base models"]["tables"][0]["rows"]] == ["left out"] * 2
+
+
+def test_keeping_the_frozen_blocks_output_changes_nothing(tmp_path, in_process, monkeypatch):
+    _, fast = smoke("language", tmp_path / "fast", base_seeds="1")
+    monkeypatch.setattr(masks, "MAX_FEATURE_BYTES", 0)
+    _, plain = smoke("language", tmp_path / "plain", base_seeds="1")
+    assert np.allclose(fast.select_dtypes("number"), plain.select_dtypes("number"), atol=1e-3)
+
+
+def test_flags_override_the_file_which_overrides_the_preset(tmp_path, lesion_cli):
+    (tmp_path / "my.toml").write_text("base_seeds = 5\nmask_seeds = 2\nstarts = [-1]")
+    options = ["--config", tmp_path / "my.toml", "--base-seeds", 1, "--initial-scores", "-0.1,0.1"]
+    status, out, _ = lesion_cli("study", "vision", "--preset", "smoke", *options, "--dry-run")
+    assert status == 0
+    assert {"base_seeds = 1", "mask_seeds = 2", "initial_scores = [-0.1, 0.1]"} <= set(
+        out.splitlines()
+    )
+    # Four searches of two settings, each winner again with a second seed, and eight masks scored.
+    assert "3 Stimuli, 1 TrainBase, 12 FindMask, 8 ScoreMask" in out
+    assert "language" in lesion_cli("study")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("sight", "no study 'sight'"),
+        ("vision --preset huge", "no preset 'huge'"),
+        ("vision --base-seed 1", "nearest are 'base_seeds'"),
+        ("vision --base-seeds none", "base_seeds"),
+        ("vision --models resnet18", "no model 'resnet18'"),
+        ("vision --starts 9", "4 blocks"),
+        ("vision --items 64,32,32", "a verdict needs 800 test items"),
+        ("language --models ./nowhere", "no such folder"),
+    ],
+)
+def test_mistakes_exit_with_2_before_any_work(tmp_path, lesion_cli, arguments, cause):
+    status, _, err = lesion_cli("study", *arguments.split(), "--out", tmp_path / "run")
+    assert status == 2
+    assert cause in err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_format_1_folder_still_opens(tmp_path, lesion_cli):
+    folder = shutil.copytree(Path(__file__).parents[1] / "samples" / "study-1", tmp_path / "run")
+    assert lesion_cli("report", folder)[0] == 0
+    assert "smoke preset" in (folder / "report.html").read_text()
+    assert read_table(folder)["d_ablated"].between(-0.75, 0.75).sum() == 16

@@ -1,0 +1,49 @@
+import pytest
+import torch
+from torch import nn
+
+from lesion.models import train as trainer
+from lesion.models.train import Training, train
+
+X = torch.randn(64, 3, generator=torch.Generator().manual_seed(0))
+WEIGHTS = torch.tensor([[1.0, -2.0, 0.5]])
+
+
+def fit(checkpoint=None, stop_at=None, validate=None, **settings):
+    torch.manual_seed(0)
+    model, steps = nn.Linear(3, 1, bias=False), []
+
+    def error(model, rows=slice(None)):
+        return (model(X[rows]) - X[rows] @ WEIGHTS.T).square().mean()
+
+    def loss(model, rng):
+        steps.append(None)
+        if len(steps) == stop_at:
+            raise KeyboardInterrupt
+        return error(model, rng.integers(64, size=8))
+
+    settings = Training(**{"steps": 200, "learning_rate": 0.1, "check_every": 10, **settings})
+    validate = validate or (lambda model: {"loss": float(error(model))})
+    return model, train(model, loss, validate, settings, 0, checkpoint), len(steps)
+
+
+def test_it_recovers_a_linear_map():
+    torch.testing.assert_close(fit(final_share=0)[0].weight.data, WEIGHTS, atol=1e-2, rtol=0)
+
+
+def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    unbroken, history, _ = fit(steps=40)
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "checkpoint", stop_at=26, steps=40)
+    resumed, resumed_history, steps = fit(tmp_path / "checkpoint", steps=40)
+    assert steps == 15
+    assert torch.equal(resumed.weight, unbroken.weight)
+    assert resumed_history == history
+
+
+def test_it_stops_early_and_keeps_the_best_weights():
+    losses = iter([3, 1, 2, 2, 0])
+    model, history, steps = fit(validate=lambda _: {"loss": next(losses)}, patience=2)
+    assert (steps, history.best["step"]) == (40, 20)
+    assert torch.equal(model.weight, fit(steps=20)[0].weight)
