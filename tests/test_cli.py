@@ -34,6 +34,8 @@ def saved(tmp_path_factory):
 def test_dissociate_then_score_with_its_mask_then_report(saved, tmp_path, lesion_cli):
     files = [saved / "one.csv", saved / "two.csv"]
     options = ["--out", tmp_path, "--steps", 10, "--unit", "head", "--size", 2, "--device", "cpu"]
+    (tmp_path / "general.txt").write_text("\n".join(f"The dog w{n} runs" for n in range(12)))
+    options += ["--general", tmp_path / "general.txt", "--method", "hard-concrete"]
     status, out, err = lesion_cli("dissociate", saved / "model", *files, *options)
     assert status == 0
     assert out.startswith(json.loads((tmp_path / "result.json").read_text())["verdict"])
@@ -48,6 +50,7 @@ def test_dissociate_then_score_with_its_mask_then_report(saved, tmp_path, lesion
     assert lesion_cli("score", saved / "model", files[0])[1] == "accuracy 1.000 on 60 items\n"
 
     page = (tmp_path / "report.html").read_text()
+    assert "Collateral damage" in page
     (tmp_path / "report.html").unlink()
     assert lesion_cli("report", tmp_path)[0] == 0
     assert (tmp_path / "report.html").read_text() == page

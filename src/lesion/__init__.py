@@ -1,6 +1,9 @@
 """Tell whether a neural network keeps two skills in separate parts."""
 
+from lesion.discovery.ablations import ablated
+from lesion.discovery.probing import probe_subnetwork
 from lesion.discovery.settings import Search
+from lesion.dissociation.collateral import collateral
 from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionError, LesionWarning
 from lesion.masks.apply import export, masked
@@ -11,6 +14,7 @@ from lesion.tasks.odd_one_out import OddOneOut
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.tasks.protocol import Task
+from lesion.tasks.text import Text
 
 __all__ = [
     "Classify",
@@ -21,9 +25,13 @@ __all__ = [
     "Pairs",
     "Search",
     "Task",
+    "Text",
+    "ablated",
+    "collateral",
     "dissociate",
     "export",
     "masked",
+    "probe_subnetwork",
     "read_table",
     "score",
 ]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
-from lesion.discovery.settings import Search
+from lesion.discovery.settings import Method, Search
 from lesion.dissociation import commands
 from lesion.dissociation.settings import ObjectiveName
 from lesion.errors import LesionError
@@ -42,7 +42,9 @@ def dissociate(
     out: Out,
     unit: Unit = "neuron",
     objective: ObjectiveName = "knockout",
+    method: Method = _SEARCH.method,
     size: float | None = None,
+    general: Path | None = None,
     include: list[str] | None = None,
     site: list[str] | None = None,
     heads: int | None = None,
@@ -64,6 +66,10 @@ def dissociate(
         What a mask removes.
     objective
         Search for the part that the task can't do without, or for one that does it alone.
+    method
+        How units are ranked. Attribution is the quickest.
+    general
+        A text file, one passage a line, on which to measure what else the knockouts cost.
     size
         Units in each knockout: a count, or a share below 1. By default, validation chooses.
     include
@@ -86,6 +92,7 @@ def dissociate(
     result = commands.dissociate_files(
         model,
         files,
+        general,
         device,
         out=out,
         unit=unit,
@@ -95,7 +102,7 @@ def dissociate(
         sites=dict.fromkeys(site, heads) if site and heads else site,
         seed=seed,
         mask_seeds=mask_seeds,
-        search=Search(steps=steps, batch_size=batch_size),
+        search=Search(method=method, steps=steps, batch_size=batch_size),
     )
     print(f"{result}\n\nReport: {out / 'report.html'}")
 

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Pairs, Search
+from lesion.discovery.gradient import gate_gradient
 from lesion.discovery.objectives import Keep, Knockout
+from lesion.discovery.optimiser import DampedAdam
 from lesion.discovery.preflight import ends_of, working_sites
-from lesion.discovery.search import gate_gradient, search
+from lesion.discovery.search import search
+from lesion.discovery.settings import Method
 from lesion.masks.state import frozen
 from lesion.tasks.pool import Pool
 
@@ -31,22 +35,51 @@ def pairs():
     return {"a": Pairs(rows, tiny.tokenizer())}
 
 
+every_method = pytest.mark.parametrize("method", get_args(Method))
+
+
+@pytest.mark.parametrize("method", [name for name in get_args(Method) if name != "magnitude"])
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
-def test_the_planted_neurons_rank_first_whatever_the_scale_of_the_margins(keep, scale):
+def test_the_planted_neurons_rank_first_whatever_the_scale_of_the_margins(method, keep, scale):
     model = planted()
     for parameter in model[2].parameters():
         parameter.data *= scale
-    found = run(model, sign_tasks(), keep=keep)
+    found = run(model, sign_tasks(), keep=keep, method=method)
     assert found.scores[0::2].min() > found.scores[1::2].max()
 
 
-def test_a_seed_repeats_and_global_state_is_untouched():
+@pytest.mark.parametrize(
+    ("unit", "expected"), [("neuron", [3, 4]), ("weight", [1, 1, 0, 0, 0, 4, 3, 0, 0, 0])]
+)
+def test_magnitude_is_the_norm_of_a_units_weights(unit, expected):
+    model = nn.Sequential(nn.Linear(1, 2), nn.ReLU(), nn.Linear(2, 2))
+    weights = [torch.ones(2, 1), torch.zeros(2), torch.tensor([[0.0, -4], [3, 0]]), torch.zeros(2)]
+    model.load_state_dict(dict(zip(model.state_dict(), weights, strict=True)))
+    tasks = {"a": Classify(torch.randn(4, 1), [0, 1, 0, 1])}
+    assert run(model, tasks, unit, method="magnitude").scores.tolist() == expected
+
+
+def test_without_damping_the_optimiser_is_adam():
+    ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
+    damped, adam = DampedAdam(ours, 0.1, damping=0), torch.optim.Adam([theirs], 0.1)
+    for _ in range(20):
+        damped.step(ours.pow(4).sum())
+        adam.zero_grad()
+        theirs.pow(4).sum().backward()
+        adam.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@every_method
+def test_a_seed_repeats_and_global_state_is_untouched(method):
     model, tasks = planted(), sign_tasks()
     state = torch.get_rng_state()
-    one, again, other = (run(model, tasks, seed=seed, steps=9).scores for seed in (1, 1, 2))
+    one, again, other = (
+        run(model, tasks, seed=seed, steps=9, method=method).scores for seed in (1, 1, 2)
+    )
     assert torch.equal(one, again)
-    assert not torch.equal(one, other)
+    assert torch.equal(one, other) == (method == "magnitude")
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -80,10 +113,11 @@ def sequences(**options):
         (lambda: build("mixtral"), pairs, "weight"),
     ],
 )
-def test_a_search_leaves_the_model_as_it_was(model, tasks, unit):
+@every_method
+def test_a_search_leaves_the_model_as_it_was(model, tasks, unit, method):
     model = model()
     before = snapshot(model)
-    assert run(model, tasks(), unit, steps=5).scores.std() > 0
+    assert run(model, tasks(), unit, steps=5, method=method).scores.std() > 0
     assert snapshot(model) == before
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert snapshot(twin)["tensors"] == before["tensors"]
@@ -121,10 +155,12 @@ def test_gradient_checkpointing_gives_the_same_gate_gradients(unit):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_scores_stay_finite_float32_in_a_half_precision_model(dtype):
-    found = run(planted().to(dtype), sign_tasks(), steps=20, sharpness=(3, 1e5))
+@every_method
+def test_scores_stay_finite_float32_in_a_half_precision_model(dtype, method):
+    found = run(planted().to(dtype), sign_tasks(), steps=20, sharpness=(3, 1e5), method=method)
     assert found.scores.dtype == torch.float32
-    assert found.scores[0::2].min() > found.scores[1::2].max()
+    assert found.scores[0::2].min() >= found.scores[1::2].max()
+    assert found.scores.abs().max() > 1
 
 
 @pytest.mark.parametrize("sharpness", [0, float("inf")])

@@ -24,6 +24,20 @@ def test_neurons_that_carry_both_factors_are_not_separated():
     assert dissociate(planted(entangled=True), sign_tasks()).verdict in ("none", "inconclusive")
 
 
+def test_a_task_that_survives_on_a_faint_leak_has_not_survived():
+    class Leaky(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x) + 1e-4 * x[:, :1] * torch.tensor([-1, 1, 0, 0])
+
+    model = Leaky(*planted(entangled=True))
+    nn.init.zeros_(model[2].bias)
+    model[0].bias.data -= 1
+    inputs = torch.randn(400, 2).sign() + 0.1 * torch.randn(400, 2)
+    result = dissociate(model, {"a": sign_task(inputs, 0), "b": sign_task(inputs, 1)}, size=8)
+    assert result.summary["tasks"]["b"]["selectivity"]["low"] > 0.2
+    assert result.verdict == "inconclusive"
+
+
 def test_two_halves_of_one_task_fall_together():
     inputs = torch.randn(3000, 2)
     result = dissociate(

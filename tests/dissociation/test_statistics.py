@@ -110,7 +110,7 @@ def test_a_shift_leaves_no_lasting_damage_and_a_constant_output_does():
     assert (constant.damage, constant.lasting) == (1, 1)
 
 
-def outcome(name, own=0.9, other=0.0, width=0.1, control=0.0, lasting=0.9):
+def outcome(name, own=0.9, other=0.0, width=0.1, control=0.0, lasting=0.9, firm=0.0):
     def around(mean):
         return {"mean": mean, "low": mean - width, "high": mean + width}
 
@@ -119,6 +119,7 @@ def outcome(name, own=0.9, other=0.0, width=0.1, control=0.0, lasting=0.9):
         "intact": around(0.95),
         "damage": {task: around(own if task == name else other) for task in "ab"},
         "selectivity": around(own - other),
+        "firm_damage": dict.fromkeys("ab", firm),
         "controls": {"random": {"selectivity": control}},
         "answers_lie_one_way": False,
         "preference": {"damage": own, "lasting": lasting},
@@ -130,6 +131,7 @@ def outcome(name, own=0.9, other=0.0, width=0.1, control=0.0, lasting=0.9):
     [
         ({}, {}, "double", ""),
         ({}, {"other": 0.35}, "single", "damages a by 0.35"),
+        ({}, {"firm": 0.9}, "single", "all but vanished"),
         ({}, {"control": 0.85}, "single", "random control"),
         ({"other": 0.85}, {"other": 0.9}, "none", "below 0.2"),
         ({"own": 0.05}, {"own": 0.05}, "inconclusive", "barely damaged"),

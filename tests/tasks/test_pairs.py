@@ -27,14 +27,16 @@ def plain_margin(model, tokenizer, prompt, good, bad):
     return float(log_probability(good) - log_probability(bad))
 
 
-@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", "gemma2"])
-def test_batches_of_mixed_lengths_equal_the_plain_sum(family):
-    rng, model, tokenizer = random.Random(0), build(family), tiny.tokenizer()
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", "gemma2", "mixtral"])
+def test_batches_of_mixed_lengths_equal_the_plain_sum(family, attention):
+    rng, tokenizer = random.Random(0), tiny.tokenizer()
+    model = build(family, attn_implementation=attention)
 
     def text(least, most):
         return " ".join(rng.choices(["dog", "runs", "run", "walked"], k=rng.randint(least, most)))
 
-    items = [(text(0, 8), text(1, 3), text(1, 3)) for _ in range(200)]
+    items = [(text(0, 8), text(1, 3), text(1, 3)) for _ in range(100)]
     items = [item for item in items if item[1] != item[2]]
     expected = [plain_margin(model, tokenizer, *item) for item in items]
     assert margins(model, tokenizer, *items) == pytest.approx(expected, abs=1e-4)

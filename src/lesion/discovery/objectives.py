@@ -31,6 +31,10 @@ class Objective(Protocol):
         """The terms of one step's loss, on `size` items each."""
         ...
 
+    def draw_skills(self, size: int, rng: np.random.Generator) -> Sequence[Loss]:
+        """How well the model does on `size` items of the target, and then of each other task."""
+        ...
+
     def penalty(self, membership: Tensor) -> Tensor: ...
 
 
@@ -38,6 +42,9 @@ class _Goal(NamedTuple):
     items: np.ndarray
     probability: np.ndarray
     weight: float = 1.0
+
+    def batch(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(self.items, min(size, len(self.items)), replace=False)
 
 
 class _MatchProbabilities:
@@ -47,18 +54,25 @@ class _MatchProbabilities:
         self._pool, self._scale, self._goals = pool, scale, goals
 
     def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
-        for goal in self._goals:
-            batch = rng.choice(goal.items, min(size, len(goal.items)), replace=False)
-            yield partial(self._loss, goal, batch)
+        return [partial(self._loss, goal, goal.batch(size, rng)) for goal in self._goals]
+
+    def draw_skills(self, size: int, rng: np.random.Generator) -> Sequence[Loss]:
+        return [partial(self._mean_margin, goal.batch(size, rng)) for goal in self._goals]
+
+    def _log_odds(self, batch: np.ndarray, model: nn.Module) -> Tensor:
+        margins = self._pool.margins(model, batch)
+        return margins * torch.from_numpy(self._scale[batch]).to(margins)
+
+    def _mean_margin(self, batch: np.ndarray, model: nn.Module) -> Tensor:
+        return self._log_odds(batch, model).mean()
 
     def _loss(self, goal: _Goal, batch: np.ndarray, model: nn.Module) -> Tensor:
-        margins = self._pool.margins(model, batch)
-        scale = torch.from_numpy(self._scale[batch]).to(margins)
-        wanted = torch.from_numpy(goal.probability[batch]).to(margins)
-        return goal.weight * binary_cross_entropy_with_logits(margins * scale, wanted)
+        log_odds = self._log_odds(batch, model)
+        wanted = torch.from_numpy(goal.probability[batch]).to(log_odds)
+        return goal.weight * binary_cross_entropy_with_logits(log_odds, wanted)
 
     def penalty(self, membership: Tensor) -> Tensor:
-        return _PRICE_OF_SIZE * membership.sum().log1p()
+        return _log_penalty(membership)
 
 
 class Knockout(_MatchProbabilities):
@@ -88,13 +102,13 @@ class Keep(_MatchProbabilities):
 
 @dataclass(frozen=True)
 class Subnetwork:
-    """The part alone minimises a task's own loss, at a fixed price for each unit.
+    """The part alone minimises a task's own loss.
 
-    This is continuous sparsification as it was published.
+    With a fixed `price` for each unit, this is continuous sparsification as it was published.
     """
 
     draw_loss: Callable[[int, np.random.Generator], Loss]
-    price: float
+    price: float | None = None
 
     def gates(self, membership: Tensor) -> Tensor:
         return membership
@@ -102,8 +116,16 @@ class Subnetwork:
     def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
         return [self.draw_loss(size, rng)]
 
+    def draw_skills(self, size: int, rng: np.random.Generator) -> Sequence[Loss]:
+        loss = self.draw_loss(size, rng)
+        return [lambda model: -loss(model)]
+
     def penalty(self, membership: Tensor) -> Tensor:
-        return self.price * membership.sum()
+        return _log_penalty(membership) if self.price is None else self.price * membership.sum()
+
+
+def _log_penalty(membership: Tensor) -> Tensor:
+    return _PRICE_OF_SIZE * membership.sum().log1p()
 
 
 def _scales(pool: Pool, intact: np.ndarray, items: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.search import gate_gradient
+from lesion.discovery.gradient import gate_gradient
 from lesion.errors import LesionError, LesionWarning
 from lesion.masks.apply import masked
 from lesion.masks.gating import gated, substituted

@@ -1,18 +1,17 @@
 """The one search loop."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.gates import ContinuousSparsification
-from lesion.discovery.objectives import Loss, Objective
+from lesion.discovery.gradient import gate_gradient
+from lesion.discovery.methods import DIRECT, GATES, Gate
+from lesion.discovery.objectives import Objective
 from lesion.discovery.optimiser import DampedAdam
 from lesion.discovery.settings import Search
 from lesion.errors import LesionError
-from lesion.masks.gating import gated
 from lesion.masks.sites import Layout
 from lesion.masks.state import device_of, frozen
 from lesion.progress import track
@@ -20,12 +19,13 @@ from lesion.progress import track
 
 @dataclass(frozen=True)
 class Found:
-    """For each unit: its score (above 0 means in the part) and its last soft membership."""
+    """A score for each unit. If gates were learned, a score above 0 means in the part."""
 
     scores: Tensor
-    membership: Tensor
+    # The gates' last soft values; None for a method without gates.
+    membership: Tensor | None = None
     # False if no score got even halfway from its start to the threshold.
-    moved: bool
+    moved: bool = True
 
 
 def search(
@@ -36,31 +36,39 @@ def search(
     seed: int,
     label: str | None = None,
 ) -> Found:
-    """Learn a score for each unit. The model is left as it was."""
+    """Score each unit by how far it belongs to the part. The model is left as it was."""
     rng = np.random.default_rng(seed)
-    gate = ContinuousSparsification(layout.size, settings, device_of(model))
-    optimiser = DampedAdam(gate.scores, settings.learning_rate, settings.damping)
-
     with frozen(model), torch.enable_grad():
-        for step in track(range(settings.steps), label):
-            membership = gate.membership(step / max(1, settings.steps - 1))
-            gates = objective.gates(membership)
-            gradient = gate_gradient(model, layout, gates, objective.draw(settings.batch_size, rng))
-            optimiser.step((gates * gradient).sum() + objective.penalty(membership))
-
-    scores = gate.scores.detach()
-    if not scores.isfinite().all():
+        if settings.method in DIRECT:
+            found = Found(DIRECT[settings.method]().scores(model, layout, objective, rng))
+        else:
+            generator = torch.Generator(device_of(model)).manual_seed(seed)
+            gate = GATES[settings.method](settings, generator)
+            found = _learn(model, layout, objective, gate, settings, rng, label)
+    if not found.scores.isfinite().all():
         raise LesionError("the search diverged: the model gave a gradient that is not finite")
-    moved = (scores - settings.initial_score).abs().max() > abs(settings.initial_score) / 2
-    return Found(scores, gate.membership(1.0).detach(), bool(moved))
+    return found
 
 
-def gate_gradient(model: nn.Module, layout: Layout, gates: Tensor, terms: Iterable[Loss]) -> Tensor:
-    """The gradient of the sum of `terms`. Only one term's activations are held at a time."""
-    leaf = gates.detach().requires_grad_()
-    for term in terms:
-        with gated(model, layout, leaf):
-            loss = term(model)
-            if loss.requires_grad:  # A task may use none of the sites.
-                loss.backward()
-    return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+def _learn(
+    model: nn.Module,
+    layout: Layout,
+    objective: Objective,
+    gate: Gate,
+    settings: Search,
+    rng: np.random.Generator,
+    label: str | None,
+) -> Found:
+    # Always float32: in bfloat16 a small step leaves a score of 3.0 where it was.
+    start = settings.initial_score
+    scores = torch.full((layout.size,), start, dtype=torch.float32, device=device_of(model))
+    optimiser = DampedAdam(scores.requires_grad_(), settings.learning_rate, settings.damping)
+
+    for step in track(range(settings.steps), label):
+        membership = gate.membership(scores, step / max(1, settings.steps - 1))
+        gates = objective.gates(membership)
+        gradient = gate_gradient(model, layout, gates, objective.draw(settings.batch_size, rng))
+        optimiser.step((gates * gradient).sum() + objective.penalty(membership))
+
+    scores = scores.detach()
+    return Found(scores, gate.settled(scores), bool((scores - start).abs().max() > abs(start) / 2))

@@ -1,22 +1,25 @@
 """The settings of a search."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Positive = Annotated[float, Field(gt=0)]
+Method = Literal["continuous", "hard-concrete", "attribution", "magnitude"]
 
 
 class Search(BaseModel):
     """How a mask is searched for. The defaults are meant to need no tuning.
 
-    A unit's gate is sigmoid(sharpness * score). Sharpness rises geometrically from the first to
-    the second value of `sharpness`. `batch_size` counts items of each task. Units whose gradient
-    is below `damping` times the largest one move more slowly; 0 gives plain Adam.
+    "attribution" and "magnitude" learn no gates, and use none of the other settings. With
+    "continuous", a unit's gate is sigmoid(sharpness * score). Sharpness rises geometrically from
+    the first to the second value of `sharpness`. `batch_size` counts items of each task. Units
+    whose gradient is below `damping` times the largest one move more slowly; 0 gives plain Adam.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    method: Method = "continuous"
     steps: int = Field(default=60, ge=1)
     batch_size: int = Field(default=24, ge=1)
     learning_rate: Positive = 0.1

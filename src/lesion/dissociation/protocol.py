@@ -12,7 +12,8 @@ from torch import nn
 
 from lesion.discovery.settings import Search
 from lesion.dissociation import prepare, store
-from lesion.dissociation.knockout import Bench
+from lesion.dissociation.bench import Bench
+from lesion.dissociation.collateral import General, collateral, require_general
 from lesion.dissociation.result import Result
 from lesion.dissociation.searches import Searcher
 from lesion.dissociation.settings import ALGORITHM, ObjectiveName, Settings
@@ -41,6 +42,7 @@ def dissociate(
     sites: NamedSites | None = None,
     mask_seeds: int = 3,
     search: Search | None = None,
+    general: General | None = None,
     out: str | Path | None = None,
     progress: bool = True,
 ) -> Result:
@@ -48,8 +50,9 @@ def dissociate(
 
     `objective` is "knockout" (without the part, the task fails and the others don't) or "keep"
     (the part alone does the task). `size` fixes the part's size, as a count or a share below 1;
-    otherwise validation chooses it. `include` and `sites` are as in `Mask.full`. With `out`, the
-    run is saved there with its report, and calling again resumes it.
+    otherwise validation chooses it. `include` and `sites` are as in `Mask.full`. `general` is
+    text or images on which to measure what else the knockouts cost. With `out`, the run is saved
+    there with its report, and calling again resumes it.
     """
     started = time.monotonic()
     settings = Settings(
@@ -66,6 +69,8 @@ def dissociate(
     with frozen(model), ExitStack() as held:
         pool = Pool(model, tasks)
         splits = split_by_group(pool, seed)
+        if general is not None:
+            require_general(model, general)
         layout, cautions = prepare.sites_to_search(model, pool, splits, unit, include, sites)
         if size is not None:
             count_units(size, layout)
@@ -76,6 +81,7 @@ def dissociate(
             "sites": digest([(site.name, site.shape) for site in layout.sites]),
             "tasks": pool.names,
             "items": digest([pool.task.tolist(), pool.groups, pool.texts, pool.answers]),
+            "general": general and digest([len(general), getattr(general, "texts", None)]),
         }
         if folder is not None:
             require_available(folder, identity)
@@ -90,6 +96,9 @@ def dissociate(
         searches = Searcher(bench, folder, progress).run()
         summary = summarise(bench, searches)
         summary["cautions"] += cautions
+        for task, found in zip(summary["tasks"].values(), searches, strict=True):
+            best = found.masks[found.best]
+            task["collateral"] = None if general is None else collateral(model, best, general, seed)
         result = {
             "format": FORMAT,
             "kind": "dissociation",
@@ -104,7 +113,7 @@ def dissociate(
 
     for caution in summary["cautions"]:
         warnings.warn(caution, LesionWarning, stacklevel=2)
-    masks = {name: found.masks[found.best] for name, found in zip(tasks, searches, strict=True)}
+    masks = {name: found.masks for name, found in zip(tasks, searches, strict=True)}
     return Result(masks, result)
 
 

@@ -10,10 +10,18 @@ from lesion.runs.folder import Json
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """`masks[name]`, applied, knocks that task out. `summary` is the content of `result.json`."""
+    """`summary` is the content of `result.json`; `seed_masks` has each task's knockout by seed."""
 
-    masks: dict[str, Mask]
+    seed_masks: dict[str, list[Mask]]
     summary: Json
+
+    @property
+    def masks(self) -> dict[str, Mask]:
+        """For each task, the knockout of the seed that was best on validation."""
+        tasks = self.summary["tasks"]
+        return {
+            name: masks[tasks[name]["knockout"]["best"]] for name, masks in self.seed_masks.items()
+        }
 
     @property
     def verdict(self) -> Verdict:

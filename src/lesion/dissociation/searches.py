@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from lesion.dissociation import store
+from lesion.dissociation.bench import Bench
 from lesion.dissociation.damage import selectivity
-from lesion.dissociation.knockout import RANDOM_DRAWS, Bench, find_knockout
+from lesion.dissociation.knockout import find_knockout
 from lesion.dissociation.splits import TEST
 from lesion.dissociation.summary import Searches
 from lesion.masks.mask import Mask
@@ -28,7 +29,7 @@ class Searcher:
         bench = self._bench
         by_task = [
             [
-                self._search(bench, task, f"{store.file_stem(name)}@{index}", RANDOM_DRAWS)
+                self._search(bench, task, f"{store.file_stem(name)}@{index}")
                 for index in range(bench.settings.mask_seeds)
             ]
             for task, name in enumerate(bench.pool.names)
@@ -46,7 +47,7 @@ class Searcher:
     def _shuffled_control(self) -> float:
         dealt = self._bench.splits.dealt_at_random(self._bench.settings.seed)
         bench = replace(self._bench, splits=dealt)
-        _, record = self._search(bench, 0, "@shuffled")
+        _, record = self._search(bench, 0, "@shuffled", is_control=True)
         return float(selectivity(bench.damages(bench.spread(record["ablated"]), TEST), 0))
 
     def _untrained_control(self, task: int) -> dict[str, float]:
@@ -56,15 +57,17 @@ class Searcher:
         twin = untrained_twin(self._bench.model, self._bench.settings.seed)
         bench = replace(self._bench, model=twin)
         name = store.file_stem(bench.pool.names[task])
-        _, record = self._search(bench, task, f"{name}@untrained")
+        _, record = self._search(bench, task, f"{name}@untrained", is_control=True)
         skill = 1 - bench.damages(bench.spread(record["kept"]), TEST)
         return {"untrained": float(selectivity(skill, task))}
 
-    def _search(self, bench: Bench, task: int, stem: str, draws: int = 0) -> tuple[Mask, Json]:
+    def _search(
+        self, bench: Bench, task: int, stem: str, is_control: bool = False
+    ) -> tuple[Mask, Json]:
         self._started += 1
         label = f"search {self._started}/{self._total} ({stem})" if self._progress else None
         seed = int(digest([bench.settings.seed, self._started])[:8], 16)
-        find = partial(find_knockout, bench, task, seed, label, draws)
+        find = partial(find_knockout, bench, task, seed, label, is_control)
         mask, record = store.resume_search(self._folder, stem, find)
         if label:
             announce(f"{label}: {mask.removed} {mask.unit}s")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lesion.atomic import write_atomically
 from lesion.discovery.preflight import agree
-from lesion.dissociation.knockout import Bench
+from lesion.dissociation.bench import Bench
 from lesion.dissociation.splits import SPLIT_NAMES
 from lesion.dissociation.summary import Searches
 from lesion.masks.mask import Mask

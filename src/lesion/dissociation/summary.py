@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lesion.dissociation.bench import Bench
 from lesion.dissociation.damage import effect, selectivity
-from lesion.dissociation.knockout import Bench
+from lesion.dissociation.knockout import random_band
 from lesion.dissociation.preference import answers_lie_one_way, shift
 from lesion.dissociation.splits import SPLIT_NAMES, TEST
 from lesion.dissociation.verdict import MIN_SELECTIVITY, decide, obstacles, preference_doubts
@@ -17,6 +18,10 @@ from lesion.stats.bootstrap import mean_interval
 from lesion.tasks.pool import credit
 
 _UNSETTLED_GAP = 0.1
+_WEIGHT_CAUTION = (
+    "Weight masks can separate two skills that share every neuron, by cutting the connections that "
+    "carry one of them. Take this verdict as weaker evidence of separate parts than one on neurons."
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,13 @@ class Searches:
 
 def summarise(bench: Bench, searches: list[Searches]) -> Json:
     names = bench.pool.names
-    tasks = {name: _task(bench, index, searches[index]) for index, name in enumerate(names)}
+    by_ablation = {
+        ablation: {
+            name: _task(bench, index, searches[index], ablation) for index, name in enumerate(names)
+        }
+        for ablation in ["zero", *searches[0].records[0]["other_ablations"]]
+    }
+    tasks = by_ablation["zero"]
     verdict, sentence, reasons = decide(tasks, bench.layout.unit)
     best = {name: found.masks[found.best] for name, found in zip(names, searches, strict=True)}
     for name, task in tasks.items():
@@ -44,8 +55,17 @@ def summarise(bench: Bench, searches: list[Searches]) -> Json:
         "verdict": verdict,
         "sentence": sentence,
         "reasons": reasons,
-        "cautions": [caution for name in names for caution in _cautions(name, tasks[name])],
+        "cautions": [caution for name in names for caution in _cautions(name, tasks[name])]
+        + [_WEIGHT_CAUTION] * (bench.layout.unit == "weight"),
         "tasks": tasks,
+        "ablations": {
+            ablation: {
+                "verdict": decide(found, bench.layout.unit)[0],
+                "selectivity": {name: task["selectivity"] for name, task in found.items()},
+            }
+            for ablation, found in by_ablation.items()
+        },
+        "random_band": random_band(bench),
         "overlap": [
             {"tasks": [one, other], **overlap([best[one], best[other]])}
             for one, other in itertools.combinations(names, 2)
@@ -54,9 +74,11 @@ def summarise(bench: Bench, searches: list[Searches]) -> Json:
     }
 
 
-def _task(bench: Bench, target: int, searches: Searches) -> Json:
+def _task(bench: Bench, target: int, searches: Searches, ablation: str) -> Json:
     pool, splits, records = bench.pool, bench.splits, searches.records
     test = splits.items(TEST, target)
+    if ablation != "zero":
+        records = [{**record, "ablated": record["other_ablations"][ablation]} for record in records]
     ablated = np.array([bench.spread(record["ablated"]) for record in records])
     measured = effect(splits, pool.chance, bench.intact, ablated, target)
     at_random = np.array(
@@ -83,6 +105,9 @@ def _task(bench: Bench, target: int, searches: Searches) -> Json:
         "ablated_accuracy": accuracies("ablated"),
         "kept_accuracy": accuracies("kept"),
         "damage": by_task(measured.damage),
+        "firm_damage": by_task(
+            np.mean([bench.firm_damages(m, TEST) for m in ablated], axis=0).tolist()
+        ),
         "selectivity": measured.selectivity,
         "controls": {
             "random": {
@@ -116,7 +141,7 @@ def _task(bench: Bench, target: int, searches: Searches) -> Json:
 
 def _cautions(name: str, task: Json) -> list[str]:
     cautions = []
-    for gates in (seed["gates"] for seed in task["seeds"]):
+    for gates in (seed["gates"] for seed in task["seeds"] if seed["gates"]):
         if not gates["moved"] or abs(gates["soft"] - gates["hard"]) > _UNSETTLED_GAP:
             cautions.append(
                 f"The gates for {name} didn't settle: validation accuracy is {gates['soft']:.2f} "

@@ -47,7 +47,17 @@ def obstacles(name: str, task: Json) -> list[str]:
                 f"Knocking out {name} damages {other} by {harm['mean']:.2f}, and the interval "
                 f"reaches {harm['high']:.2f}; the limit is {MAX_COLLATERAL}.{advice}"
             )
+        elif other != name and not found and _survives_faintly(task, name, other):
+            found.append(
+                f"Without {name}, {other} survives only on margins that have all but vanished: "
+                f"counted as ties, they make a damage of {task['firm_damage'][other]:.2f}."
+            )
     return found
+
+
+def _survives_faintly(task: Json, name: str, other: str) -> bool:
+    firm = task["firm_damage"][other]
+    return firm >= MAX_COLLATERAL or task["damage"][name]["low"] - firm <= MIN_SELECTIVITY
 
 
 def preference_doubts(name: str, task: Json) -> list[str]:

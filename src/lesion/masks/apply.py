@@ -6,7 +6,7 @@ parents that read a child's weight, and by graphs that were compiled earlier; we
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TypeVar
@@ -16,7 +16,17 @@ from torch import Tensor, nn
 
 from lesion.errors import LesionError, nearest
 from lesion.masks.mask import Mask
-from lesion.masks.sites import Layout, count_parameters, named_tensors, unwrap
+from lesion.masks.sites import (
+    Cut,
+    Layout,
+    Site,
+    channel_site,
+    count_parameters,
+    is_projection,
+    named_tensors,
+    unwrap,
+    widths,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -32,32 +42,40 @@ def masked(model: Model, mask: Mask) -> Iterator[Model]:
     ...     model(torch.ones(2)).item()
     0.0
     """
-    with _overwritten(model, mask, lambda tensor, _: tensor.new_zeros(())):
+    with _overwritten(_removed_entries(model, mask), lambda *_: torch.zeros(())):
         yield model
 
 
 @contextmanager
 def reinitialised(model: nn.Module, mask: Mask, seed: int) -> Iterator[None]:
-    """Like `masked`, but removed weights are drawn afresh from U(-1, 1) / sqrt(fan-in)."""
-    generator = torch.Generator().manual_seed(seed)
+    """Like `masked`, but the removed weights are drawn afresh from U(-1, 1) / sqrt(fan-in).
 
-    def draw(tensor: Tensor, count: int) -> Tensor:
-        fan_in = math.prod(tensor.shape[1:])
-        return ((2 * torch.rand(count, generator=generator) - 1) / math.sqrt(fan_in)).to(tensor)
+    For a neuron or a head those are its outgoing weights, and for a channel its filter.
+    """
+    require_fit(model, mask.layout)
+    model, generator = unwrap(model), torch.Generator().manual_seed(seed)
 
-    with _overwritten(model, mask, draw):
+    def draw(cut: Cut, count: int) -> Tensor:
+        layer = model.get_submodule(cut.tensor.rpartition(".")[0])
+        fan_in = widths(layer)[0] if is_projection(layer) else math.prod(cut.shape[1:])
+        return (2 * torch.rand(count, generator=generator) - 1) / math.sqrt(fan_in)
+
+    def cuts(site: Site) -> Sequence[Cut]:
+        return channel_site(model, site.name, None).cuts[:1] if site.side == "output" else site.cuts
+
+    with _overwritten(_removed_entries(model, mask, cuts), draw):
         yield
 
 
 @contextmanager
 def _overwritten(
-    model: nn.Module, mask: Mask, fill: Callable[[Tensor, int], Tensor]
+    entries: Iterable[tuple[Cut, Tensor, Tensor]], fill: Callable[[Cut, int], Tensor]
 ) -> Iterator[None]:
     with ExitStack() as undo:
-        for tensor, removed in _removed_entries(model, mask):
+        for cut, tensor, removed in entries:
             original = tensor.detach()[removed]
             undo.callback(_put, tensor, removed, original)
-            _put(tensor, removed, fill(tensor, len(original)))
+            _put(tensor, removed, fill(cut, len(original)).to(tensor))
             if tensor.requires_grad:
                 block_gradient = partial(torch.masked_fill, mask=removed, value=0)
                 undo.callback(tensor.register_hook(block_gradient).remove)
@@ -68,7 +86,7 @@ def export(model: Model, mask: Mask) -> Model:
     """An ordinary copy of `model` with the mask baked in. It runs and saves without lesion."""
     require_fit(model, mask.layout)
     plain = copy.deepcopy(model)
-    for tensor, removed in _removed_entries(plain, mask):
+    for _, tensor, removed in _removed_entries(plain, mask):
         _put(tensor, removed, tensor.new_zeros(()))
     return plain
 
@@ -94,15 +112,17 @@ def require_fit(model: nn.Module, layout: Layout) -> None:
         )
 
 
-def _removed_entries(model: nn.Module, mask: Mask) -> Iterator[tuple[Tensor, Tensor]]:
+def _removed_entries(
+    model: nn.Module, mask: Mask, cuts: Callable[[Site], Sequence[Cut]] = lambda site: site.cuts
+) -> Iterator[tuple[Cut, Tensor, Tensor]]:
     require_fit(model, mask.layout)
     tensors = named_tensors(unwrap(model))
     for site in mask.layout.sites:
         removed = ~mask[site.name]
         if removed.any():
-            for cut in site.cuts:
+            for cut in cuts(site):
                 tensor = tensors[cut.tensor]
-                yield tensor, cut.spread(removed.to(tensor.device)).expand(cut.shape)
+                yield cut, tensor, cut.spread(removed.to(tensor.device)).expand(cut.shape)
 
 
 @torch.no_grad()

@@ -1,13 +1,13 @@
 """Scale a model's units by real numbers, with gradients. A search works through this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from lesion.masks.sites import Layout, named_tensors
+from lesion.masks.sites import Layout, Site
 
 
 @contextmanager
@@ -16,21 +16,31 @@ def gated(model: nn.Module, layout: Layout, gates: Tensor) -> Iterator[None]:
 
     Call `backward` inside the block: gradient checkpointing runs the model again then.
     """
-    tensors = named_tensors(model)
+    by_site = layout.split(gates)
+    scalers = {site: partial(_scale, site, values) for site, values in by_site.items()}
     scaled = {}
-    with ExitStack() as undo:
-        for site, values in layout.split(gates).items():
+    for site in (site for site in by_site if site.side == "weight"):
+        for cut in site.cuts:
+            weight = model.get_parameter(cut.tensor)
+            scaled[cut.tensor] = weight * cut.spread(by_site[site]).to(weight)
+    with intercepted(model, scalers), substituted(model, scaled):
+        yield
+
+
+@contextmanager
+def intercepted(
+    model: nn.Module, changes: Mapping[Site, Callable[[Tensor], Tensor]]
+) -> Iterator[None]:
+    """Pass each site's activations through its function."""
+    with ExitStack() as hooks:
+        for site, change in changes.items():
             for module in map(model.get_submodule, site.modules):
                 if site.side == "input":
-                    hook = module.register_forward_pre_hook(partial(_scale_input, values))
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(partial(_on_input, change))
+                    )
                 else:
-                    hook = module.register_forward_hook(partial(_scale_channels, values))
-                undo.callback(hook.remove)
-            if site.side == "weight":
-                for cut in site.cuts:
-                    weight = tensors[cut.tensor]
-                    scaled[cut.tensor] = weight * cut.spread(values).to(weight)
-        undo.enter_context(substituted(model, scaled))
+                    hooks.enter_context(module.register_forward_hook(partial(_on_output, change)))
         yield
 
 
@@ -50,11 +60,16 @@ def substituted(model: nn.Module, stand_ins: Mapping[str, Tensor]) -> Iterator[N
         yield
 
 
-def _scale_input(gates: Tensor, _: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    hidden, *rest = inputs
-    by_unit = hidden.unflatten(-1, (len(gates), -1))
-    return (by_unit * gates.to(hidden)[:, None]).flatten(-2), *rest
+def _on_input(change: Callable[[Tensor], Tensor], _: nn.Module, inputs: tuple[Any, ...]) -> Any:
+    return change(inputs[0]), *inputs[1:]
 
 
-def _scale_channels(gates: Tensor, _: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-    return output * gates.to(output).view(-1, *[1] * (output.ndim - 2))
+def _on_output(change: Callable[[Tensor], Tensor], _: nn.Module, __: Any, output: Tensor) -> Tensor:
+    return change(output)
+
+
+def _scale(site: Site, gates: Tensor, activations: Tensor) -> Tensor:
+    gates = gates.to(activations)
+    if site.side == "output":
+        return activations * gates.view(-1, *[1] * (activations.ndim - 2))
+    return (activations.unflatten(-1, (len(gates), -1)) * gates[:, None]).flatten(-2)

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from lesion.report import figures
 from lesion.report.page import Page, Section, Table, key_values
+from lesion.report.terminal import survival
 from lesion.runs.folder import Json
 from lesion.runs.table import read_table
 
@@ -28,6 +31,9 @@ def page(folder: Path, result: Json) -> Page:
         sections=[
             _damage(result),
             _controls(result),
+            _ablations(result),
+            _size_curve(result),
+            *_collateral(result),
             _places(result),
             _overlap(result),
             _flips(folder, result),
@@ -102,6 +108,59 @@ def _controls(result: Json) -> Section:
     )
 
 
+def _ablations(result: Json) -> Section:
+    rows = [
+        [ablation, found["verdict"], *found["selectivity"].values()]
+        for ablation, found in result["ablations"].items()
+    ]
+    return Section(
+        "Other ablations",
+        f"{survival(result)} The same masks are scored again, with the removed units set to their "
+        "mean, given another item's values, or given fresh random weights. The controls stay those "
+        "of zero ablation.",
+        tables=[
+            Table(["ablation", "verdict", *(f"selectivity, {n}" for n in result["tasks"])], rows)
+        ],
+    )
+
+
+def _size_curve(result: Json) -> Section:
+    tasks, band = result["tasks"], result["random_band"]
+    at_random = np.array([point["damage"] for point in band])
+    with figures.panels(len(tasks), 2.3) as drawn:
+        legend: Json = {}
+        for axes, (name, task) in zip(drawn.axes, tasks.items(), strict=True):
+            curve = task["seeds"][task["knockout"]["best"]]["curve"]
+            for index, other in enumerate(tasks):
+                colour, edges = figures.colour(index), np.sort(at_random[..., index])[:, [0, -1]].T
+                axes.fill_between([p["size"] for p in band], *edges, color=colour, alpha=0.2, lw=0)
+                points = np.array([[cut["size"], cut["damage"][index]] for cut in curve]).T
+                (legend[other],) = axes.plot(*points, "o-", color=colour, ms=3)
+            axes.axvline(task["knockout"]["size"], color="k", lw=0.8, ls=":")
+            axes.set(xscale="log", ylim=(-0.03, 1.03), title=figures.wrapped(f"without {name}", 50))
+            axes.set(xlabel=f"{result['settings']['unit']}s removed", ylabel="damage")
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.minorticks_off()
+        drawn.legend(legend)
+    return Section(
+        "Damage against size",
+        "On the validation split, for the best seed; the dotted line is the chosen size. The bands "
+        "span three random masks of each size.",
+        [drawn.svg],
+    )
+
+
+def _collateral(result: Json) -> list[Section]:
+    rows = [
+        [name, found["intact"], found["change"], found["random"]]
+        for name, task in result["tasks"].items()
+        if (found := task["collateral"])
+    ]
+    table = Table(["knockout", "intact loss", "change", "change under random masks"], rows)
+    text = "The mean loss on the general data, in nats, under each task's best knockout."
+    return [Section("Collateral damage", text, tables=[table])] if rows else []
+
+
 def _places(result: Json) -> Section:
     sites, unit = result["sites"], result["settings"]["unit"]
     counts = {name: task["knockout"]["by_site"] for name, task in result["tasks"].items()}
@@ -161,8 +220,7 @@ def _searches(result: Json) -> Section:
             name,
             index,
             seed["size"],
-            seed["gates"]["soft"],
-            seed["gates"]["hard"],
+            *(seed["gates"] and seed["gates"][kind] for kind in ("soft", "hard")),
             seed["selectivity"],
         ]
         for name, task in tasks

@@ -26,8 +26,19 @@ def as_text(result: Json) -> str:
             *(textwrap.fill(f"- {r}", 100, subsequent_indent="  ") for r in result["reasons"]),
             "",
             aligned(Table(columns, rows)),
+            "",
+            survival(result),
         ]
     )
+
+
+def survival(result: Json) -> str:
+    """Whether the verdict depends on what stands in for the removed units."""
+    verdicts = {name: found["verdict"] for name, found in result["ablations"].items()}
+    changed = [f"{v} under {name}" for name, v in verdicts.items() if v != result["verdict"]]
+    if changed:
+        return f"The verdict depends on the ablation: it is {', '.join(changed)}."
+    return f"The verdict is the same under each ablation: {', '.join(verdicts)}."
 
 
 def aligned(table: Table) -> str:

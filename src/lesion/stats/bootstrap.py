@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 2000
+_AT_ONCE = 100
 
 
 class Interval(TypedDict):
@@ -20,10 +21,11 @@ def resampled_sums(values: np.ndarray, groups: np.ndarray, rng: np.random.Genera
     sums = np.zeros((len(names), *values.shape[1:]))
     np.add.at(sums, group, values)
     by_group = sums.reshape(len(names), -1)
-    resampled = [
-        np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names)) @ by_group
-        for _ in range(RESAMPLES)
-    ]
+    count, resampled = len(names), []
+    for _ in range(RESAMPLES // _AT_ONCE):
+        drawn = rng.integers(count, size=(_AT_ONCE, count)) + count * np.arange(_AT_ONCE)[:, None]
+        times_drawn = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        resampled.append(times_drawn.astype(float) @ by_group)
     return np.reshape(resampled, (RESAMPLES, *values.shape[1:]))
 
 

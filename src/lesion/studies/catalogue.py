@@ -1,10 +1,11 @@
 """The studies, by name."""
 
 from lesion.errors import LesionError
+from lesion.studies.calibration.study import CALIBRATION
 from lesion.studies.study import Study
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
 
-STUDIES = {study.name: study for study in (VISION, LANGUAGE)}
+STUDIES = {study.name: study for study in (CALIBRATION, VISION, LANGUAGE)}
 
 
 def find(name: str) -> Study:

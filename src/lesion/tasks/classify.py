@@ -12,6 +12,8 @@ from torch.utils.data import Dataset, default_collate
 from lesion.errors import LesionError
 from lesion.tasks.inputs import call, count_rows
 
+_NUMBERS_PER_PASS = 2**15
+
 
 class Classify:
     """Inputs with class labels. The margin is the right class's logit minus the best other one.
@@ -47,6 +49,7 @@ class Classify:
         if labels is None and any(label is None for label in own_labels):
             raise LesionError("give `labels`, or a Dataset that yields (input, label)")
         self.labels = _class_indices(own_labels if labels is None else labels, size)
+        self.items_per_pass = int(np.clip(_NUMBERS_PER_PASS // _count_numbers(item), 16, 512))
         self.groups = digests if groups is None else groups
         self.texts = [f"class {label}" for label in self.labels.tolist()]
 
@@ -68,10 +71,14 @@ class Classify:
         return [(str(label), str(1 - label) if two_way else None) for label in self.labels.tolist()]
 
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        logits = self._run(model, list(rows))
-        right = self.labels[list(rows)].to(logits.device)[:, None]
+        logits, labels = self._run(model, rows)
+        right = labels[:, None]
         best_other = logits.scatter(1, right, -torch.inf).amax(dim=1)
         return logits.gather(1, right)[:, 0] - best_other
+
+    def losses(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        """Each item's cross-entropy."""
+        return nn.functional.cross_entropy(*self._run(model, rows), reduction="none")
 
     def _item(self, row: int) -> tuple[Any, Any]:
         if isinstance(self._inputs, Mapping):
@@ -81,9 +88,11 @@ class Classify:
             return item[0], item[1] if len(item) > 1 else None
         return item, None
 
-    def _run(self, model: nn.Module, rows: list[int]) -> Tensor:
+    def _run(self, model: nn.Module, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The logits and the labels."""
+        index = torch.from_numpy(np.array(rows))
         if isinstance(self._inputs, (Tensor, Mapping)):
-            output = call(model, self._inputs, rows)
+            output = call(model, self._inputs, index)
         else:
             output = call(model, default_collate([self._item(row)[0] for row in rows]), slice(None))
         logits = self._logits(output) if self._logits else getattr(output, "logits", output)
@@ -100,7 +109,7 @@ class Classify:
         if (highest := int(self.labels.max())) >= logits.shape[1]:
             raise LesionError(f"a label is {highest}, but there are only {logits.shape[1]} logits")
         self._classes = logits.shape[1]
-        return logits
+        return logits, self.labels[index].to(logits.device)
 
 
 def _class_indices(labels: Any, size: int) -> Tensor:
@@ -112,8 +121,19 @@ def _class_indices(labels: Any, size: int) -> Tensor:
     return torch.tensor(values, dtype=torch.long)
 
 
+def _parts(item: Any) -> list[Tensor]:
+    return [
+        torch.as_tensor(part) for part in (item.values() if isinstance(item, Mapping) else [item])
+    ]
+
+
+def _count_numbers(item: Any) -> int:
+    """A token id stands for a whole vector of activations."""
+    return sum(part.numel() * (1 if part.is_floating_point() else 64) for part in _parts(item))
+
+
 def _digest(item: Any) -> str:
     digest = hashlib.sha256()
-    for part in item.values() if isinstance(item, Mapping) else [item]:
-        digest.update(torch.as_tensor(part).detach().cpu().double().numpy().tobytes())
+    for part in _parts(item):
+        digest.update(part.double().numpy(force=True).tobytes())
     return digest.hexdigest()[:16]

@@ -18,7 +18,7 @@ def count_rows(inputs: Any) -> int:
     return lengths.pop()
 
 
-def call(model: nn.Module, inputs: Inputs, rows: list[int] | slice) -> Any:
+def call(model: nn.Module, inputs: Inputs, rows: Tensor | list[int] | slice) -> Any:
     """The model's output for `rows`. A mapping is passed as keywords."""
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
 

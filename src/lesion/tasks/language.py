@@ -1,7 +1,7 @@
 """Sum signed log probabilities of tokens under a language model, doing as little as it can."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,13 +11,12 @@ from torch import Tensor, nn
 
 from lesion.errors import LesionError
 from lesion.masks.state import device_of, frozen
+from lesion.tasks.batching import Batch, Tokens, as_trees, padded
 
-Tokens = tuple[int, ...]
 Kind = Literal["causal", "masked"]
 
-_TOKENS_PER_PASS = 1024
-# About what one more pass costs on a CPU, so padding beyond it is worth a pass to avoid.
-_PADDING_PER_PASS = 64
+# Their attention obeys any mask and position that it is given. Windows, ALiBi and recurrence don't.
+_TAKE_TREES = ("GPT2LMHeadModel", "GPTNeoXForCausalLM", "LlamaForCausalLM")
 
 
 class Term(NamedTuple):
@@ -56,72 +55,64 @@ def summed(model: nn.Module, items: Sequence[Sequence[Term]]) -> Tensor:
             by_input[term.inputs].append((index, term))
 
     totals = torch.zeros(len(items), device=device_of(model))
-    for inputs in _batches(list(by_input)):
-        # One line for each distribution that an item reads: its item, row, position and terms.
-        reads: dict[tuple[int, int, int], list[Term]] = defaultdict(list)
-        for row, tokens in enumerate(inputs):
+    for batch in _batches(model, by_input):
+        # The terms of each distribution that an item reads.
+        reads: dict[tuple[int, int], list[Term]] = defaultdict(list)
+        for tokens, places in batch.places.items():
             for index, term in by_input[tokens]:
-                reads[index, row, term.position].append(term)
-        owners, rows, positions = torch.tensor(list(reads), device=totals.device).T
-        values = _read(model, inputs, rows, positions, list(reads.values()))
+                reads[index, places[term.position]].append(term)
+        owners, read_places = torch.tensor(list(reads), device=totals.device).T
+        values = _read(model, batch, read_places, list(reads.values()))
         totals = totals.index_put((owners,), values, accumulate=True)
     return totals
 
 
-def _read(
-    model: nn.Module, inputs: list[Tokens], rows: Tensor, positions: Tensor, reads: list[list[Term]]
-) -> Tensor:
+def _read(model: nn.Module, batch: Batch, places: Tensor, reads: list[list[Term]]) -> Tensor:
     flat = [(index, term.token, term.sign) for index, terms in enumerate(reads) for term in terms]
-    read, token, sign = torch.tensor(flat, device=rows.device).T
+    read, token, sign = torch.tensor(flat, device=places.device).T
     # Where the signs cancel, as between two one-token answers, so does the softmax's normaliser.
     net_signs = [(index, sum(term.sign for term in terms)) for index, terms in enumerate(reads)]
     uncancelled = [entry for entry in net_signs if entry[1]]
-    normalised, net_sign = torch.tensor(uncancelled, device=rows.device).long().view(-1, 2).T
+    normalised, net_sign = torch.tensor(uncancelled, device=places.device).long().view(-1, 2).T
 
     if traits_of(model).linear_readout:
         readout = _readout(model)
-        hidden = _hidden_states(model, readout, inputs)[rows, positions]
+        hidden = _hidden_states(model, readout, batch).flatten(0, 1)[places]
         chosen = (hidden[read].float() * readout.weight[token].float()).sum(dim=-1)
         if readout.bias is not None:
             chosen = chosen + readout.bias[token]
         logits = nn.functional.linear(hidden[normalised], readout.weight, readout.bias)
     else:
-        every = _logits(model, inputs)[rows, positions]
+        every = _logits(model, batch).flatten(0, 1)[places]
         chosen, logits = every[read, token].float(), every[normalised]
     values = chosen.new_zeros(len(reads)).index_put((read,), sign * chosen, accumulate=True)
     normalisers = net_sign * logits.float().logsumexp(dim=-1)
     return values.index_put((normalised,), -normalisers, accumulate=True)
 
 
-def _batches(inputs: list[Tokens]) -> Iterator[list[Tokens]]:
-    batch: list[Tokens] = []
-    real = 0
-    for tokens in sorted(inputs, key=len):
-        padded = len(batch) * len(tokens)
-        if batch and (padded + len(tokens) > _TOKENS_PER_PASS or padded - real > _PADDING_PER_PASS):
-            yield batch
-            batch, real = [], 0
-        batch.append(tokens)
-        real += len(tokens)
-    if batch:
-        yield batch
+def _batches(model: nn.Module, inputs: Iterable[Tokens]) -> Iterator[Batch]:
+    config: Any = getattr(model, "config", None)
+    ours = (
+        type(model).__module__.startswith("transformers.") and type(model).__name__ in _TAKE_TREES
+    )
+    if ours and config._attn_implementation in ("eager", "sdpa"):
+        return as_trees(inputs, next(model.parameters()).dtype, config.max_position_embeddings)
+    return padded(inputs)
 
 
-def _logits(model: nn.Module, inputs: list[Tokens]) -> Any:
-    # Padding goes on the right, where it moves no real token's position.
-    longest, device = max(map(len, inputs)), device_of(model)
-    ids = torch.tensor([tokens + tokens[-1:] * (longest - len(tokens)) for tokens in inputs])
+def _logits(model: nn.Module, batch: Batch) -> Any:
+    device = device_of(model)
     options: dict[str, Any] = {}
     if hasattr(model, "get_output_embeddings"):
-        real = torch.arange(longest) < torch.tensor([len(tokens) for tokens in inputs])[:, None]
-        options = {"attention_mask": real.long().to(device), "return_dict": True}
+        options = {name: value.to(device) for name, value in batch.options.items()}
+        options["return_dict"] = True
         if getattr(model.config, "use_cache", False) and not _is_masked_model(model):
             options["use_cache"] = False
-    output = model(ids.to(device), **options)
+    output = model(batch.ids.to(device), **options)
     return getattr(output, "logits", output)
 
 
-def _hidden_states(model: nn.Module, readout: nn.Module, inputs: list[Tokens]) -> Tensor:
+def _hidden_states(model: nn.Module, readout: nn.Module, batch: Batch) -> Tensor:
     seen = []
 
     def take(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
@@ -129,7 +120,7 @@ def _hidden_states(model: nn.Module, readout: nn.Module, inputs: list[Tokens]) -
         return arguments[0][:, :0]  # Leaves the readout nothing to compute.
 
     with readout.register_forward_pre_hook(take):
-        _logits(model, inputs)
+        _logits(model, batch)
     return seen[0]
 
 
@@ -148,12 +139,12 @@ def _probe(model: nn.Module) -> Traits:
         raise LesionError(f"{needed}, and {name} is an encoder-decoder")
 
     readout, from_readout = _readout(model), []
-    inputs: list[Tokens] = [(2, 3), (2, 4)]
+    (batch,) = padded([(2, 3), (2, 4)])
     if type(readout) is nn.Linear:
         with readout.register_forward_hook(lambda _, __, out: from_readout.append(out.clone())):
-            logits = _logits(model, inputs)
+            logits = _logits(model, batch)
     else:
-        logits = _logits(model, inputs)
+        logits = _logits(model, batch)
     if not isinstance(logits, Tensor) or logits.ndim != 3:
         raise LesionError(f"{needed}, and {name} gives no logits for each token")
 

@@ -10,7 +10,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from lesion.errors import LesionError, LesionWarning
-from lesion.tasks.language import Term, Tokens, Traits, summed, traits_of
+from lesion.tasks.batching import Tokens
+from lesion.tasks.language import Term, Traits, summed, traits_of
 from lesion.tasks.pair_file import Pair, read_pairs, to_pair
 from lesion.tasks.table import Record, by_column
 
@@ -67,10 +68,15 @@ def _as_pair(item: Mapping[str, str] | Pair, number: int) -> Pair:
     return to_pair(Record(f"item {number}", by_column(item, item.values())))
 
 
-def _causal_terms(pair: Pair, tokenizer: Any, traits: Traits) -> list[Term]:
+def start_token(tokenizer: Any) -> int:
     start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     if start is None:
         raise LesionError("the tokenizer has neither a BOS nor an EOS token to start a text with")
+    return start
+
+
+def _causal_terms(pair: Pair, tokenizer: Any, traits: Traits) -> list[Term]:
+    start = start_token(tokenizer)
 
     def tokens(text: str) -> Tokens:
         ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

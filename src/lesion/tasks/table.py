@@ -49,10 +49,6 @@ def by_column(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
 
 def read_records(path: Path, headers: Sequence[Sequence[str]]) -> list[Record]:
     """The rows under the first row that holds all the column names of one of `headers`."""
-    if not path.is_file():
-        raise LesionError(f"{path}: no such file")
-    if path.stat().st_size > MAX_BYTES:
-        raise LesionError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
     if path.suffix.lower() in _WORKBOOKS:
         records = _workbook_records(path, headers)
     elif path.suffix.lower() in _JSON_LINES:
@@ -64,7 +60,15 @@ def read_records(path: Path, headers: Sequence[Sequence[str]]) -> list[Record]:
     return records
 
 
-def _decoded(path: Path) -> str:
+def _require_readable(path: Path) -> None:
+    if not path.is_file():
+        raise LesionError(f"{path}: no such file")
+    if path.stat().st_size > MAX_BYTES:
+        raise LesionError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+
+
+def read_text(path: Path) -> str:
+    _require_readable(path)
     match = charset_normalizer.from_path(
         path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
     ).best()
@@ -74,7 +78,7 @@ def _decoded(path: Path) -> str:
 
 
 def _json_records(path: Path) -> Iterator[Record]:
-    for number, line in enumerate(io.StringIO(_decoded(path), newline=None), start=1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), start=1):
         if not line.strip():
             continue
         where = f"{path}, line {number}"
@@ -88,6 +92,7 @@ def _json_records(path: Path) -> Iterator[Record]:
 
 
 def _workbook_records(path: Path, headers: Sequence[Sequence[str]]) -> list[Record]:
+    _require_readable(path)
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
@@ -105,7 +110,7 @@ def _workbook_records(path: Path, headers: Sequence[Sequence[str]]) -> list[Reco
 
 
 def _delimited_records(path: Path, headers: Sequence[Sequence[str]]) -> list[Record]:
-    text = _decoded(path)
+    text = read_text(path)
     # The header decides the separator: a sniffer would be misled by the commas in sentences.
     lines = list(enumerate(io.StringIO(text, newline=None), start=1))[: _MAX_ROWS_ABOVE_HEADER + 1]
     tops = {

@@ -1,0 +1,166 @@
+"""Subnetwork probing: is there a mask under which a layer sorts its inputs by a label?"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lesion.discovery.gradient import gate_gradient
+from lesion.discovery.objectives import Loss, Subnetwork
+from lesion.discovery.preflight import without
+from lesion.discovery.search import search
+from lesion.discovery.settings import Search
+from lesion.errors import LesionError, nearest
+from lesion.masks.apply import masked
+from lesion.masks.locate import Patterns, locate
+from lesion.masks.mask import Mask
+from lesion.masks.sites import Layout, Unit, unwrap
+from lesion.masks.state import frozen
+from lesion.models.copies import untrained_twin
+from lesion.stats.bootstrap import Interval, mean_interval
+from lesion.tasks.classify import Classify
+from lesion.tasks.inputs import Inputs, call
+
+_SEARCH = Search(steps=200, batch_size=64, initial_score=0.3, learning_rate=0.05)
+_TEMPERATURE = 0.1
+_MIN_GROUPS = 30
+_ITEMS_PER_PASS = 128
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Held-out accuracies of the nearest class mean at the layer. `mask` keeps the subnetwork.
+
+    `shuffled` and `untrained` are the same search on shuffled labels and on an untrained twin. The
+    model holds the variable only as far as `exposed` lies above both.
+    """
+
+    mask: Mask
+    exposed: Interval
+    intact: Interval
+    shuffled: Interval
+    untrained: Interval
+
+
+def probe_subnetwork(
+    model: nn.Module,
+    inputs: Inputs,
+    labels: Tensor | Sequence[int],
+    layer: str,
+    *,
+    pick: Callable[[Any], Tensor] | None = None,
+    groups: Sequence[str | int] | None = None,
+    unit: Unit = "weight",
+    include: Patterns | None = None,
+    search: Search = _SEARCH,
+    seed: int = 0,
+) -> Probe:
+    """Search the units before `layer` for a part whose output there clusters by `labels`.
+
+    No readout is trained. `pick` takes one vector an item from the layer's output, such as the last
+    token's; by default the output is flattened. A third of the groups is held out.
+    """
+    model = unwrap(model)
+    if layer not in (names := dict(model.named_modules())):
+        raise LesionError(
+            f"the model has no layer {layer!r}; the nearest are {nearest(layer, names)}"
+        )
+    if search.method not in ("continuous", "hard-concrete"):
+        raise LesionError("probing needs a method that learns gates")
+    items = Classify(inputs, labels, groups=groups)
+    distinct, group = np.unique(items.groups, return_inverse=True)
+    if len(group) != len(items) or len(distinct) < _MIN_GROUPS:
+        raise LesionError(f"probing needs a group for each item, and {_MIN_GROUPS} distinct ones")
+    rng = np.random.default_rng(seed)
+    held_out = rng.permutation(len(distinct))[group] % 3 == 0
+    prober = _Prober(
+        inputs, layer, pick, group, np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    )
+
+    with frozen(model), torch.enable_grad():
+        layout = prober.upstream(model, locate(model, unit, include))
+        run = partial(prober.expose, layout=layout, settings=search, seed=seed)
+        mask, exposed = run(model, items.labels)
+        return Probe(
+            mask,
+            exposed,
+            intact=prober.accuracy(model, items.labels),
+            shuffled=run(model, items.labels[rng.permutation(len(items))])[1],
+            untrained=run(untrained_twin(model, seed), items.labels)[1],
+        )
+
+
+@dataclass(frozen=True)
+class _Prober:
+    inputs: Inputs
+    layer: str
+    pick: Callable[[Any], Tensor] | None
+    group: np.ndarray
+    train: np.ndarray
+    test: np.ndarray
+
+    def directions(self, model: nn.Module, rows: np.ndarray) -> Tensor:
+        seen: list[Tensor] = []
+
+        def take(_: nn.Module, __: Any, output: Any) -> None:
+            picked = self.pick(output) if self.pick else output
+            if not isinstance(picked, Tensor) or len(picked) != len(rows):
+                raise LesionError(f"pass `pick=` to take one vector an item from {self.layer!r}")
+            seen.append(picked.float().reshape(len(rows), -1).clone())
+
+        with model.get_submodule(self.layer).register_forward_hook(take):
+            call(model, self.inputs, rows.tolist())
+        if len(seen) != 1:
+            raise LesionError(
+                f"layer {self.layer!r} must run once in a pass, not {len(seen)} times"
+            )
+        return nn.functional.normalize(seen[0], dim=1)
+
+    def upstream(self, model: nn.Module, layout: Layout) -> Layout:
+        def term(model: nn.Module) -> Tensor:
+            return self.directions(model, self.train[:16]).sum()
+
+        gradients = layout.split(gate_gradient(model, layout, torch.ones(layout.size), [term]))
+        layout = without(layout, [site for site, values in gradients.items() if not values.any()])
+        if not layout.sites:
+            raise LesionError(f"no {layout.unit} lies before {self.layer!r}")
+        return layout
+
+    def expose(
+        self, model: nn.Module, labels: Tensor, layout: Layout, settings: Search, seed: int
+    ) -> tuple[Mask, Interval]:
+        def draw_loss(size: int, rng: np.random.Generator) -> Loss:
+            rows = rng.choice(self.train, min(size, len(self.train)), replace=False)
+            return lambda model: _neighbour_loss(self.directions(model, rows), labels[rows])
+
+        found = search(
+            model, layout, Subnetwork(draw_loss), settings, seed, f"probing {self.layer}"
+        )
+        mask = Mask(layout, found.scores > 0)
+        with masked(model, mask):
+            return mask, self.accuracy(model, labels)
+
+    @torch.no_grad()
+    def accuracy(self, model: nn.Module, labels: Tensor) -> Interval:
+        passes = np.array_split(np.arange(len(labels)), -(-len(labels) // _ITEMS_PER_PASS))
+        vectors = torch.cat([self.directions(model, rows).cpu() for rows in passes])
+        classes = labels[self.train].unique()
+        means = torch.stack(
+            [vectors[self.train][labels[self.train] == c].mean(dim=0) for c in classes]
+        )
+        right = classes[torch.cdist(vectors[self.test], means).argmin(dim=1)] == labels[self.test]
+        return mean_interval(right.double().numpy(), self.group[self.test])
+
+
+def _neighbour_loss(directions: Tensor, labels: Tensor) -> Tensor:
+    """Minus the log probability that a softly chosen nearest neighbour has the same label."""
+    own = torch.eye(len(labels), dtype=torch.bool, device=directions.device)
+    nearness = (
+        (directions @ directions.T / _TEMPERATURE).masked_fill(own, -torch.inf).softmax(dim=1)
+    )
+    same = (labels[:, None] == labels).to(directions.device)
+    return -((nearness * same).sum(dim=1) + 1e-6).log().mean()

@@ -1,0 +1,60 @@
+"""General text, for measuring what else a knockout costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from lesion.errors import LesionError
+from lesion.tasks.language import Term, summed, traits_of
+from lesion.tasks.pairs import start_token
+from lesion.tasks.table import read_text
+
+_TOKENS_PER_WINDOW = 128
+
+
+class Text:
+    """Passages whose loss is the mean over their tokens, in nats.
+
+    A passage is read in windows of up to 128 tokens. A masked model has one token hidden at a time.
+    """
+
+    def __init__(self, passages: Iterable[str], tokenizer: Any) -> None:
+        lines = passages.splitlines() if isinstance(passages, str) else passages
+        self.texts = [line.strip() for line in lines if line.strip()]
+        self._tokenizer = tokenizer
+
+    @classmethod
+    def read(cls, path: str | Path, tokenizer: Any) -> Text:
+        """Read a text file with one passage a line."""
+        return cls(read_text(Path(path)), tokenizer)
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def losses(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        items = [self._terms(model, row) for row in rows]
+        totals = summed(model, items)
+        return totals / totals.new_tensor([len(terms) for terms in items])
+
+    def _terms(self, model: nn.Module, row: int) -> list[Term]:
+        tokenizer, traits = self._tokenizer, traits_of(model)
+        ids = tokenizer(self.texts[row], add_special_tokens=False, verbose=False)["input_ids"]
+        if not ids or max(ids) >= traits.vocabulary:
+            raise LesionError(f"passage {row + 1} has no tokens, or some outside the vocabulary")
+        width = min(_TOKENS_PER_WINDOW, traits.context or _TOKENS_PER_WINDOW) - 2
+        terms = []
+        for window in (ids[start : start + width] for start in range(0, len(ids), width)):
+            if traits.kind == "causal":
+                inputs = (start_token(tokenizer), *window[:-1])
+                terms += [Term(inputs, at, token, -1) for at, token in enumerate(window)]
+                continue
+            first, hidden, last = tokenizer(tokenizer.mask_token)["input_ids"]
+            terms += [
+                Term((first, *window[:at], hidden, *window[at + 1 :], last), at + 1, token, -1)
+                for at, token in enumerate(window)
+            ]
+        return terms

@@ -1,0 +1,50 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from lesion import Mask, masked, read_table, score
+from lesion.studies import runner
+from lesion.studies.calibration.families import FAMILIES, Specimen
+from lesion.studies.calibration.study import CALIBRATION, is_false_positive, plan
+
+
+def accuracies(specimen, without=None):
+    network, tasks = specimen.network, specimen.tasks(300)
+    layout = Mask.full(network, include="*.up" if specimen.shape == "conv" else None).layout
+    kept = torch.tensor([without is None or owner != without for owner in specimen.owners])
+    with masked(network, Mask(layout, kept)):
+        return [score(network, task)["accuracy"] for task in tasks.values()]
+
+
+@pytest.mark.parametrize("shape", ["mlp", "conv", "transformer"])
+def test_each_network_does_its_tasks_and_its_planted_parts_are_what_they_claim(shape):
+    for name, family in FAMILIES.items():
+        if name == "untrained":
+            continue
+        specimen = Specimen(family, shape)
+        assert min(accuracies(specimen)) > 0.85, name
+        if name in ("trained modules", "nested"):
+            first, second = accuracies(specimen, without="b")
+            assert first > 0.85 > 0.65 > second, name
+
+
+def test_the_laptop_preset_has_200_networks_a_side_in_every_shape():
+    default = [t for t in plan(CALIBRATION.presets["laptop"], {}) if t.variant == "default"]
+    answers = Counter(FAMILIES[trial.family].answer for trial in default)
+    assert answers["double"] == answers["single"] + answers["none"] == 200
+    assert len({(trial.family, trial.shape) for trial in default}) == 3 * len(FAMILIES)
+
+
+def test_single_is_a_mistake_only_where_no_task_can_go_alone():
+    assert is_false_positive("none", "single")
+    assert is_false_positive("single", "double")
+    assert not is_false_positive("single", "single")
+
+
+def test_the_smoke_preset_runs(tmp_path, in_process):
+    result = runner.run_study(runner.configure(CALIBRATION, "smoke"), tmp_path, "cpu")
+    table = read_table(tmp_path).query("variant == 'default'")
+    assert result["status"] == "complete"
+    assert (table["verdict"] == "double").tolist() == [True, True, False, False]
+    assert table["recall"].dropna().min() > 0.5
