@@ -67,9 +67,12 @@ def test_ablations_that_make_no_sense_are_refused():
 
 
 def test_the_result_says_whether_the_verdict_survives_the_ablation():
-    assert "same under each ablation: zero, mean, resample" in str(
-        dissociate(planted(), sign_tasks())
-    )
+    result = dissociate(planted(), sign_tasks())
+    verdicts = {name: found["verdict"] for name, found in result.summary["ablations"].items()}
+    assert verdicts["zero"] == verdicts["mean"] == verdicts["resample"] == "double"
+    # Fresh outgoing weights write one factor into the other's logits.
+    assert verdicts["reinitialise"] != "double"
+    assert f"it is {verdicts['reinitialise']} under reinitialise" in str(result)
 
 
 @pytest.mark.parametrize("family", ["neox", "bert"])

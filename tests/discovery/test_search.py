@@ -96,6 +96,7 @@ def convolutional():
     layers = [nn.Conv1d(5, 4, 3), nn.BatchNorm1d(4), nn.Dropout(), nn.Flatten(), nn.Linear(4, 2)]
     model = nn.Sequential(*layers).train()
     model[0].bias.requires_grad_(False)
+    nn.init.normal_(model[1].weight)
     model[4].eval()
     return model
 

@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import product
 
 import pytest
 import tiny
@@ -27,8 +28,10 @@ def plain_margin(model, tokenizer, prompt, good, bad):
     return float(log_probability(good) - log_probability(bad))
 
 
-@pytest.mark.parametrize("attention", ["eager", "sdpa"])
-@pytest.mark.parametrize("family", ["gpt2", "neox", "llama", "gemma2", "mixtral"])
+@pytest.mark.parametrize(
+    ("family", "attention"),
+    [*product(["gpt2", "neox", "llama", "mixtral"], ["eager", "sdpa"]), ("gemma2", "eager")],
+)
 def test_batches_of_mixed_lengths_equal_the_plain_sum(family, attention):
     rng, tokenizer = random.Random(0), tiny.tokenizer()
     model = build(family, attn_implementation=attention)

@@ -113,6 +113,7 @@ class Transformer:
     width: int
     heads: int
     feed_forward: int
+    initial_spread: float = 0.02
 
     def options(self) -> dict[str, Any]:
         return {
@@ -120,6 +121,7 @@ class Transformer:
             "hidden_size": self.width,
             "num_attention_heads": self.heads,
             "intermediate_size": self.feed_forward,
+            "initializer_range": self.initial_spread,
             **NO_DROPOUT,
         }
 

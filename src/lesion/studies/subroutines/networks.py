@@ -36,7 +36,8 @@ VISION_MODELS: dict[str, Callable[[int], nn.Sequential]] = {
 LANGUAGE_MODELS = {
     "bert-small": Transformer(4, 512, 8, 2048),
     "minilm": Transformer(6, 384, 12, 1536),
-    "small-bert": Transformer(3, 64, 4, 256),
+    # So narrow a network needs larger weights, or its [CLS] starts out blind to the sentence.
+    "small-bert": Transformer(3, 64, 4, 128, initial_spread=0.1),
 }
 _KNOWN_SHAPES = {"prajjwal1/bert-small": "bert-small"}
 # The grammar has few words and short sentences. Unused rows would only slow the optimiser.

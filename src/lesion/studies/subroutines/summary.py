@@ -47,7 +47,7 @@ def summarise(settings: Settings, results: Results, place: Place) -> Summary:
 
 
 def _p(value: float) -> str | None:
-    return None if np.isnan(value) else f"{value:.2g}"
+    return None if np.isnan(value) else "<1e-9" if value < 1e-9 else f"{value:.2g}"
 
 
 def _panels(table: pd.DataFrame) -> Section:
@@ -110,7 +110,7 @@ def _verdicts(plan: Plan) -> Section | None:
         "trial",
     ]
     text = (
-        "The verdict of `lesion dissociate` on each base model: knockouts of neurons, with "
+        "The verdict of lesion dissociate on each base model: knockouts of neurons, with "
         "controls and intervals. Each trial's folder has its own report."
     )
     return Section("Our verdict", text, tables=[Table(columns, rows)]) if rows else None
