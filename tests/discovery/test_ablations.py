@@ -46,6 +46,16 @@ def test_mean_and_resample_use_the_references_activations():
     assert len(distances.argmin(dim=1).unique()) > 25
 
 
+def test_images_are_resampled_from_others_of_their_size():
+    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    tasks = [Classify(torch.full((4, 1, side, side), float(side)), [0] * 4) for side in (2, 3)]
+    intact = [score(model, task) for task in tasks]
+    with ablated(model, ~Mask.full(model), "resample", reference=tasks):
+        assert [score(model, task) for task in tasks] == intact
+        with pytest.raises(LesionError, match="the reference's size"):
+            model(torch.ones(1, 1, 5, 5))
+
+
 def test_padding_plays_no_part_in_a_mean():
     model, tokenizer = build("bert"), tiny.tokenizer(masked=True)
     rows = [{"prompt": prompt, "good": "is", "bad": "are"} for prompt in ("dog", "The old old dog")]

@@ -59,6 +59,7 @@ def test_a_full_disk_loses_nothing_and_the_run_resumes(finished, tmp_path, monke
     monkeypatch.setattr(searches, "find_knockout", lambda *a: calls.append(a) or find(*a))
     dissociate(planted(), sign_tasks(), out=tmp_path)
     assert len(calls) == 5
+    assert contents(tmp_path / "masks") == contents(finished / "masks")
     assert result_of(tmp_path) == result_of(finished)
 
 

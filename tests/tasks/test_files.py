@@ -70,6 +70,12 @@ def test_the_group_is_the_column_else_the_prompt_else_the_item(tmp_path):
     assert [pair.group for pair in read_pairs(tmp_path / "a.csv")] == ["g", "p", "a / b", "a / b"]
 
 
+def test_an_invisible_difference_from_a_space_is_pointed_out(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,good,bad\nThe\xa0dogs,run,runs", "utf-8")
+    with pytest.warns(LesionWarning, match="line 2: a no-break space"):
+        read_pairs(tmp_path / "a.csv")
+
+
 def test_a_prompt_under_another_name_is_pointed_out(tmp_path):
     (tmp_path / "a.csv").write_text("context,good,bad\nDogs,run,runs")
     with pytest.warns(LesionWarning, match="no 'prompt' column.*context"):

@@ -20,6 +20,8 @@ from lesion.tasks.pool import Pool
 from lesion.tasks.protocol import Task
 
 Ablation = Literal["zero", "mean", "resample", "reinitialise"]
+# Rows of activations, by their shape: tasks may have images of different sizes.
+Recorded = dict[torch.Size, Tensor]
 
 _REFERENCE_ITEMS = 128
 _ITEMS_PER_PASS = 16
@@ -82,18 +84,17 @@ class Ablator:
         return intercepted(self._model, stand_ins)
 
     @cached_property
-    def _recorded(self) -> dict[Site, Tensor]:
+    def _recorded(self) -> dict[Site, Recorded]:
         """For each site, its activations wherever they bear on a margin: so never at padding."""
-        rows: dict[Site, list[Tensor]] = defaultdict(list)
+        rows: dict[Site, dict[torch.Size, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
 
         def record(site: Site, activations: Tensor) -> Tensor:
-            values = activations.detach().clone()
+            values = _rows(site, activations.detach().clone())
+            kept = rows[site][values.shape[1:]]
 
             def keep(gradient: Tensor) -> None:
-                if sum(row.numel() for row in rows[site]) < _NUMBERS_PER_SITE:
-                    rows[site].append(
-                        _rows(site, values)[_rows(site, gradient).flatten(1).any(dim=1)]
-                    )
+                if sum(row.numel() for row in kept) < _NUMBERS_PER_SITE:
+                    kept.append(values[_rows(site, gradient).flatten(1).any(dim=1)])
 
             tracked = activations.requires_grad_().clone()
             tracked.register_hook(keep)
@@ -107,33 +108,37 @@ class Ablator:
                 )
                 if margins.requires_grad:
                     margins.sum().backward()
+        recorded = {}
         for site in self._layout.sites:
-            if not sum(map(len, rows[site])):
+            recorded[site] = {
+                shape: torch.cat(kept) for shape, kept in rows[site].items() if any(map(len, kept))
+            }
+            if not recorded[site]:
                 raise LesionError(f"site {site.name!r} has no effect on the reference items")
-        return {site: torch.cat(rows[site]) for site in self._layout.sites}
+        return recorded
 
 
 class StandIn:
     """Replaces a site's removed units with their recorded mean or, given a generator, a sample."""
 
     def __init__(
-        self, site: Site, removed: Tensor, recorded: Tensor, generator: torch.Generator | None
+        self, site: Site, removed: Tensor, recorded: Recorded, generator: torch.Generator | None
     ) -> None:
         self._site, self._recorded, self._generator = site, recorded, generator
-        spatial = [1] * (recorded.ndim - 2)
-        features = removed.repeat_interleave(recorded.shape[1] // len(removed))
-        self._removed = features.view(-1, *spatial).to(recorded.device)
-        self._mean = recorded.movedim(1, 0).flatten(1).mean(dim=1).view(-1, *spatial)
+        by_feature = torch.cat([rows.movedim(1, 0).flatten(1) for rows in recorded.values()], dim=1)
+        spatial = [1] * (len(next(iter(recorded))) - 1)
+        features = removed.repeat_interleave(len(by_feature) // len(removed))
+        self._removed = features.view(-1, *spatial).to(by_feature.device)
+        self._mean = by_feature.mean(dim=1).view(-1, *spatial)
 
     def __call__(self, activations: Tensor) -> Tensor:
         rows, values = _rows(self._site, activations), self._mean
         if self._generator is not None:
-            if rows.shape[1:] != self._recorded.shape[1:]:
+            if (donors := self._recorded.get(rows.shape[1:])) is None:
                 raise LesionError(
                     f"resampling {self._site.name!r} needs inputs of the reference's size"
                 )
-            donors = torch.randint(len(self._recorded), (len(rows),), generator=self._generator)
-            values = self._recorded[donors]
+            values = donors[torch.randint(len(donors), (len(rows),), generator=self._generator)]
         return torch.where(self._removed, values, rows).view(activations.shape)
 
 

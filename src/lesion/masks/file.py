@@ -1,7 +1,9 @@
 """The mask file: packed bits in safetensors, with the layout and a checksum as metadata."""
 
 import hashlib
+import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,10 +22,10 @@ _LAYOUT = TypeAdapter(Layout)
 
 
 def write_mask(path: Path, layout: Layout, kept: Tensor) -> None:
-    bits = np.packbits(kept.numpy())
-    described = _LAYOUT.dump_json(layout).decode()
-    metadata = {"lesion_mask": str(FORMAT), "layout": described, "sha256": _digest(described, bits)}
-    write_atomically(path, save({"kept": bits}, metadata))
+    bits, described = np.packbits(kept.numpy()), _LAYOUT.dump_python(layout, mode="json")
+    header = {"format": FORMAT, "layout": described, "sha256": _digest(described, bits)}
+    # One key, since safetensors writes several in no fixed order and equal masks would differ.
+    write_atomically(path, save({"kept": bits}, {"lesion_mask": json.dumps(header)}))
 
 
 def read_mask(path: Path) -> tuple[Layout, Tensor]:
@@ -31,25 +33,26 @@ def read_mask(path: Path) -> tuple[Layout, Tensor]:
         raise LesionError(f"{path}: no such mask file")
     try:
         with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            _require_known_format(path, metadata.get("lesion_mask"))
+            header = _header(path, file.metadata() or {})
             bits = file.get_tensor("kept")
-    except SafetensorError as error:
+    except (SafetensorError, json.JSONDecodeError) as error:
         raise LesionError(f"{path}: damaged, or not a mask file ({error})") from error
-    if metadata.get("sha256") != _digest(metadata.get("layout", ""), bits):
+    if header.get("sha256") != _digest(header.get("layout"), bits):
         raise LesionError(f"{path}: the mask file is damaged (its checksum doesn't match)")
-    layout = _LAYOUT.validate_json(metadata["layout"])
+    layout = _LAYOUT.validate_python(header["layout"])
     return layout, torch.from_numpy(np.unpackbits(bits, count=layout.size)).bool()
 
 
-def _require_known_format(path: Path, version: str | None) -> None:
-    if version is None:
+def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+    if "lesion_mask" not in metadata:
         raise LesionError(f"{path}: a safetensors file, but not a lesion mask")
-    if version != str(FORMAT):
+    header = json.loads(metadata["lesion_mask"])
+    if (version := header.get("format")) != FORMAT:
         raise LesionError(
             f"{path}: mask format {version}, but this version reads format {FORMAT}; upgrade lesion"
         )
+    return header
 
 
-def _digest(layout: str, bits: np.ndarray) -> str:
-    return hashlib.sha256(layout.encode() + bits.tobytes()).hexdigest()
+def _digest(layout: Any, bits: np.ndarray) -> str:
+    return hashlib.sha256(json.dumps(layout).encode() + bits.tobytes()).hexdigest()

@@ -38,6 +38,12 @@ def read_pairs(path: Path) -> list[Pair]:
             f"and {sorted(unused)} ignored"
         )
         warnings.warn(message, LesionWarning, stacklevel=3)
+    if pasted := [pair for pair in pairs if "\xa0" in pair.prompt + pair.good + pair.bad]:
+        message = (
+            f"{pasted[0].where}: a no-break space, which looks like a space but gives other tokens "
+            f"({len(pasted)} such items in all)"
+        )
+        warnings.warn(message, LesionWarning, stacklevel=3)
     return pairs
 
 
