@@ -153,7 +153,7 @@ def study(
     workers: int | None = None,
     cluster: str | None = None,
     device: Device = "auto",
-    **settings: str,
+    **settings: Annotated[str, Parameter(allow_leading_hyphen=True)],
 ) -> None:
     """Rerun a published study. Without a name, list the studies.
 

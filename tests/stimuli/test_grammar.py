@@ -9,9 +9,14 @@ PLURAL_WORDS = {"are", "themselves", "sleep", "wait", "travel", "fail", "matter"
 
 @pytest.mark.parametrize(
     ("phenomenon", "ending", "count"),
-    [("agreement", SINGULAR, 37_870), ("anaphora", SINGULAR, 11_340), ("anaphora", PLURAL, 5_670)],
+    [
+        ("agreement", SINGULAR, 37_870 + 9 * 7),
+        ("anaphora", SINGULAR, 11_340),
+        ("anaphora", PLURAL, 5_670),
+    ],
 )
 def test_the_constructions_give_the_published_counts(phenomenon, ending, count):
+    """Ours also has simple sentences with each of the 9 inanimate subjects."""
     assert sum(map(len, sentences(phenomenon, SINGULAR, ending).values())) == count
 
 

@@ -112,18 +112,19 @@ def test_pretrained_bert_against_scratch_with_a_grid_and_verdicts(tmp_path, in_p
     hf.BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(
         tmp_path / "bert"
     )
-    flags = {"tasks": "anaphora-pl", "anaphora_items": "640,32,800", "verdict_steps": "2"}
+    flags = {"tasks": "anaphora-pl", "anaphora_items": "1280,32,800", "verdict_steps": "2"}
     flags |= {
-        "base_learning_rates": "1e-9,3e-3",
+        "base_learning_rates": "1e-9,2e-3",
         "base_seeds": "1",
         "base_epochs": "4",
+        "logit_scale": "4",
         "mask_epochs": "1",
     }
     sections, table = smoke(
         "language", tmp_path / "run", models=f"small-bert,{tmp_path / 'bert'}", **flags
     )
     assert table["model"].nunique() == 2
-    assert {row[3] for row in sections["Base models"]["tables"][0]["rows"]} == {"0.003 / 64"}
+    assert {row[3] for row in sections["Base models"]["tables"][0]["rows"]} == {"0.002 / 64"}
     assert sections["Our verdict"]["tables"][0]["rows"][0][3] != "no skill"
 
 
@@ -161,7 +162,7 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path, lesion_cli
         ("vision --base-seed 1", "nearest are 'base_seeds'"),
         ("vision --base-seeds none", "base_seeds"),
         ("vision --models resnet18", "no model 'resnet18'"),
-        ("vision --starts 9", "4 blocks"),
+        ("vision --starts 9", "3 blocks"),
         ("vision --items 64,32,32", "a verdict needs 800 test items"),
         ("language --models ./nowhere", "no such folder"),
     ],

@@ -35,7 +35,7 @@ def clustered(
     count, weights = len(names), np.array(contrast)
     fit = OLS(outcome, design).fit()
     error = np.nan
-    if count > 1:
+    if count > 1 and fit.df_resid > 0:
         robust = fit.get_robustcov_results("cluster", groups=groups, use_correction=False)
         variance = weights @ robust.cov_params() @ weights * count / (count - 1)
         error = np.sqrt(variance) if variance > 1e-20 else np.nan

@@ -178,9 +178,7 @@ CALIBRATION = Study(
     "calibration",
     "False positives, power and coverage of the verdict, on networks with a known answer.",
     {
-        "smoke": Settings(
-            variants=("default", "attribution", "published"), networks=2, others=1, items=200
-        ),
+        "smoke": Settings(variants=("default", "published"), networks=2, others=1, items=200),
         "laptop": Settings(),
         "paper": Settings(networks=2000, others=200),
     },

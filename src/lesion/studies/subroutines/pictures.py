@@ -58,7 +58,7 @@ def stimuli(plan: Plan, place: Place) -> Section | None:
 
     with figures.panels(len(samples), 2.0, columns=4) as drawn:
         for axes, (_, kind, image) in zip(drawn.axes, samples, strict=True):
-            axes.imshow(image.permute(1, 2, 0), interpolation="none")
+            axes.imshow(image.permute(1, 2, 0).numpy(), interpolation="none")
             axes.set(title=kind, xticks=[], yticks=[])
             axes.spines[:].set_visible(True)
     accuracies: list[list[object]] = [
