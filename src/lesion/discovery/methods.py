@@ -1,5 +1,6 @@
 """The ways to rank units. A gate is learned by the search loop; the others need no loop."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -92,7 +93,10 @@ class Attribution:
         return target - torch.stack(others).abs().amax(dim=0) if others else target
 
 
-GATES = {"continuous": ContinuousSparsification, "hard-concrete": HardConcrete}
+GATES: dict[str, Callable[[Search, torch.Generator], Gate]] = {
+    "continuous": ContinuousSparsification,
+    "hard-concrete": HardConcrete,
+}
 DIRECT: dict[str, type[Magnitude | Attribution]] = {
     "magnitude": Magnitude,
     "attribution": Attribution,

@@ -46,7 +46,7 @@ def dissociate_files(
         {file.stem: read_pairs(file) for file in files},
         device,
         options,
-        general and read_text(general),
+        read_text(general) if general else None,
     )
 
 

@@ -78,14 +78,14 @@ def dry_run(chosen: Configured, device: str, workers: int | None) -> str:
         f"{n:,} {kind}" for kind, n in Counter(type(t).__name__ for t in results).items()
     )
     minutes = seconds / 60 / min(processes, len(results))
-    duration = f"{minutes / 60:,.0f} hours" if minutes > 180 else f"{max(1, minutes):.0f} minutes"
+    duration = f"{minutes / 60:,.0f} hours" if minutes > 180 else f"{max(1, minutes):.0f} min"
     settings = chosen.settings.model_dump(mode="json")
     return "\n".join(
         [
             *(f"{name} = {json.dumps(value)}" for name, value in settings.items()),
             "",
             f"About {len(results):,} trials: {kinds}.",
-            f"Roughly {duration} with {processes} workers on {choose_device(device)}.",
+            f"Roughly {duration} on {choose_device(device)}, {processes} at a time.",
         ]
     )
 

@@ -46,7 +46,7 @@ def plan(settings: Settings, results: Results) -> Iterator[Examine]:
             VARIANTS[variant].unit,
             settings.networks if variant == "default" else settings.others,
         )
-        shapes = ["transformer"] if unit == "head" else get_args(Shape)
+        shapes: tuple[Shape, ...] = ("transformer",) if unit == "head" else get_args(Shape)
         counts = {
             "modular": count,
             "not modular": count,

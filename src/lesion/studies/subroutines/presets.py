@@ -20,8 +20,6 @@ _LAPTOP: dict[str, Any] = {
     "mask_batch_size": 64,
     "mask_learning_rates": (1e-2,),
     "initial_scores": (0.0, 0.1),
-    "starts": (-2, -1),
-    "penalty": 2e-6,
 }
 _SMOKE: dict[str, Any] = {
     **_LAPTOP,
@@ -33,6 +31,7 @@ _SMOKE: dict[str, Any] = {
     "mask_epochs": 3,
     "initial_scores": (0.0,),
     "starts": (-1,),
+    "penalty": 2e-6,
     "verdict_steps": 0,
 }
 
@@ -71,6 +70,8 @@ VISION = Study(
             base_learning_rates=(5e-3,),
             logit_scale=8,
             good_enough=0.97,
+            starts=(-2, -1),
+            penalty=2e-6,
             mask_items=2048,
             mask_epochs=6,
             simclr_epochs=10,
@@ -94,7 +95,9 @@ LANGUAGE = Study(
             models=("small-bert",),
         ),
         "laptop": Language(
-            **_LAPTOP | {"starts": (0, -2), "penalty": 2e-7},
+            **_LAPTOP,
+            starts=(0, -2),
+            penalty=2e-7,
             models=("small-bert",),
             items=(3200, 256, 1024),
             anaphora_items=(3200, 256, 1024),
