@@ -63,7 +63,9 @@ def colour(index: int) -> str:
 
 
 def wrapped(label: str, width: int = 24) -> str:
-    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+    """File names make long labels, so lines may also break after an underscore."""
+    lines = textwrap.fill(label.replace("_", "_ "), width, max_lines=3, placeholder="…")
+    return lines.replace("_ ", "_")
 
 
 def interval_bars(axes: Axes, intervals: Mapping[str, Interval]) -> None:
