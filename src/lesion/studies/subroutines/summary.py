@@ -33,6 +33,8 @@ def summarise(settings: Settings, results: Results, place: Place) -> Summary:
             f" Of {len(published)} subroutines, the published rule finds {by_paper} in a "
             f"subnetwork of their own, and the mended one {by_us}."
         )
+        if untested := sum(np.isnan(found.p_ablated) for found in published.values()):
+            headline += f" For {untested}, too few base models differ for any test."
         sections += [_panels(table), _readings(published, mended), _verdicts(plan)]
         sections += [
             _accuracies(table),
