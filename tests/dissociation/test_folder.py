@@ -79,6 +79,13 @@ def test_another_run_is_refused_and_the_folder_stays_whole(finished):
     assert contents(finished) == before
 
 
+def test_rounding_as_from_another_thread_count_still_resumes(finished):
+    tasks, before = sign_tasks(), result_of(finished)
+    tasks["a"]._logits = lambda out: 1.002 * out[:, :2]
+    dissociate(planted(), tasks, out=finished)
+    assert result_of(finished) == before
+
+
 def test_a_users_own_files_and_a_busy_folder_are_refused(finished, tmp_path):
     (tmp_path / "items.csv").write_text("mine")
     with pytest.raises(LesionError, match=r"items\.csv but no run\.json"):

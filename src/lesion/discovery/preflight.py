@@ -20,11 +20,11 @@ from lesion.tasks.pool import Pool
 def working_sites(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarray) -> Layout:
     """Check the gates on a few `items`, and drop the sites that the tasks never use."""
     intact = pool.score(model, items)[items]
-    if not agree(intact, pool.score(model, items)[items]):
+    if not _agree(intact, pool.score(model, items)[items]):
         raise LesionError("the model gives different outputs for the same input, even in eval mode")
     all_on = torch.ones(layout.size)
     with gated(model, layout, all_on):
-        if not agree(intact, pool.score(model, items)[items]):
+        if not _agree(intact, pool.score(model, items)[items]):
             raise LesionError("with every gate on, the model's outputs change")
 
     with torch.enable_grad():
@@ -33,7 +33,7 @@ def working_sites(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarra
     for site in unused:
         alone = replace(layout, sites=(site,))
         with masked(model, Mask(alone, torch.zeros(site.size, dtype=torch.bool))):
-            if not agree(intact, pool.score(model, items)[items]):
+            if not _agree(intact, pool.score(model, items)[items]):
                 raise LesionError(
                     f"site {site.name!r} affects the margins, but no gradient reaches its gates. "
                     "Look for `no_grad`, `detach` or reentrant checkpointing in the model or the "
@@ -74,8 +74,8 @@ def without(layout: Layout, sites: Iterable[Site]) -> Layout:
     return replace(layout, sites=tuple(site for site in layout.sites if site not in dropped))
 
 
-def agree(one: np.ndarray, other: np.ndarray) -> bool:
-    """Equal, up to what another thread count or device would change."""
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    """Equal, up to what another kernel would change."""
     return bool(np.abs(one - other).max() <= 1e-3 * np.abs(one).max())
 
 

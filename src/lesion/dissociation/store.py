@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from lesion.atomic import write_atomically
-from lesion.discovery.preflight import agree
 from lesion.dissociation.bench import Bench
 from lesion.dissociation.splits import SPLIT_NAMES
 from lesion.dissociation.summary import Searches
 from lesion.masks.mask import Mask
 from lesion.report.draw import draw_report
 from lesion.runs.folder import Json, different_run, read_json, write_json
+
+# Another thread count moves pythia-70m's margins by about 0.1% of the largest.
+_ROUNDING = 0.01
 
 
 def file_stem(task: str) -> str:
@@ -32,7 +34,7 @@ def resume_intact(folder: Path, margins: np.ndarray) -> np.ndarray:
     if not path.exists():
         write_json(path, {"margins": margins.tolist()})
     stored = np.array(read_json(path)["margins"])
-    if not agree(stored, margins):
+    if np.abs(stored - margins).max() > _ROUNDING * np.abs(stored).max():
         raise different_run(folder, "the intact model scores the items differently now")
     return stored
 
