@@ -8,6 +8,8 @@ from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionError, LesionWarning
 from lesion.masks.apply import export, masked
 from lesion.masks.mask import Mask
+from lesion.masks.patterns import bernoulli, biregular, diagnose, poor_expander
+from lesion.masks.wiring import wired, wiring
 from lesion.runs.table import read_table
 from lesion.tasks.classify import Classify
 from lesion.tasks.odd_one_out import OddOneOut
@@ -27,11 +29,17 @@ __all__ = [
     "Task",
     "Text",
     "ablated",
+    "bernoulli",
+    "biregular",
     "collateral",
+    "diagnose",
     "dissociate",
     "export",
     "masked",
+    "poor_expander",
     "probe_subnetwork",
     "read_table",
     "score",
+    "wired",
+    "wiring",
 ]

@@ -44,7 +44,7 @@ def test_paper_models_have_the_published_weights_and_take_real_steps(name, side,
     before = task.evaluate(model)["loss"]
     settings = Training(steps=2, learning_rate=1e-5, check_every=2)
     assert (
-        train(model, lambda m, _: task.loss(m, [0]), task.evaluate, settings, 0).best["loss"]
+        train(model, lambda m, *_: task.loss(m, [0]), task.evaluate, settings, 0).best["loss"]
         < before
     )
 

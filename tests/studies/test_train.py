@@ -16,7 +16,7 @@ def fit(checkpoint=None, stop_at=None, validate=None, **settings):
     def error(model, rows=slice(None)):
         return (model(X[rows]) - X[rows] @ WEIGHTS.T).square().mean()
 
-    def loss(model, rng):
+    def loss(model, rng, step):
         steps.append(None)
         if len(steps) == stop_at:
             raise KeyboardInterrupt

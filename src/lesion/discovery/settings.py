@@ -2,13 +2,15 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from lesion.value import Value
 
 Positive = Annotated[float, Field(gt=0)]
 Method = Literal["continuous", "hard-concrete", "attribution", "magnitude"]
 
 
-class Search(BaseModel):
+class Search(Value):
     """How a mask is searched for. The defaults are meant to need no tuning.
 
     "attribution" and "magnitude" learn no gates, and use none of the other settings. With
@@ -16,8 +18,6 @@ class Search(BaseModel):
     the first to the second value of `sharpness`. `batch_size` counts items of each task. Units
     whose gradient is below `damping` times the largest one move more slowly; 0 gives plain Adam.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: Method = "continuous"
     steps: int = Field(default=60, ge=1)

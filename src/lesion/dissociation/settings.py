@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lesion.discovery.settings import Search
 from lesion.masks.sites import Unit
+from lesion.value import Value
 
 # Raise it whenever equal settings would give another result, so that no run resumes across that.
 ALGORITHM = 1
@@ -13,10 +14,8 @@ ALGORITHM = 1
 ObjectiveName = Literal["knockout", "keep"]
 
 
-class Settings(BaseModel):
+class Settings(Value):
     """`dissociate` explains each of these."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     unit: Unit = "neuron"
     objective: ObjectiveName = "knockout"

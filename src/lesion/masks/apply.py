@@ -42,7 +42,7 @@ def masked(model: Model, mask: Mask) -> Iterator[Model]:
     ...     model(torch.ones(2)).item()
     0.0
     """
-    with _overwritten(_removed_entries(model, mask), lambda *_: torch.zeros(())):
+    with _overwritten(removed_entries(model, mask), lambda *_: torch.zeros(())):
         yield model
 
 
@@ -63,7 +63,7 @@ def reinitialised(model: nn.Module, mask: Mask, seed: int) -> Iterator[None]:
     def cuts(site: Site) -> Sequence[Cut]:
         return channel_site(model, site.name, None).cuts[:1] if site.side == "output" else site.cuts
 
-    with _overwritten(_removed_entries(model, mask, cuts), draw):
+    with _overwritten(removed_entries(model, mask, cuts), draw):
         yield
 
 
@@ -86,7 +86,7 @@ def export(model: Model, mask: Mask) -> Model:
     """An ordinary copy of `model` with the mask baked in. It runs and saves without lesion."""
     require_fit(model, mask.layout)
     plain = copy.deepcopy(model)
-    for _, tensor, removed in _removed_entries(plain, mask):
+    for _, tensor, removed in removed_entries(plain, mask):
         _put(tensor, removed, tensor.new_zeros(()))
     return plain
 
@@ -112,7 +112,7 @@ def require_fit(model: nn.Module, layout: Layout) -> None:
         )
 
 
-def _removed_entries(
+def removed_entries(
     model: nn.Module, mask: Mask, cuts: Callable[[Site], Sequence[Cut]] = lambda site: site.cuts
 ) -> Iterator[tuple[Cut, Tensor, Tensor]]:
     require_fit(model, mask.layout)

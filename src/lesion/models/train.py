@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
@@ -18,20 +19,22 @@ from lesion.atomic import write_atomically
 from lesion.errors import LesionError
 from lesion.masks.state import frozen
 from lesion.progress import track
+from lesion.value import Value, added
 
 SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 Metrics = dict[str, float]
+# From the model, the step's randomness and the step's number.
+StepLoss = Callable[[Any, np.random.Generator, int], Tensor]
 
 
-class Training(BaseModel):
+class Training(Value):
     """AdamW. The rate warms up linearly, then follows a cosine to `final_share` of itself.
 
-    Training stops early after `patience` checks without a new lowest validation loss, or once
-    validation accuracy reaches `good_enough`.
+    `keep` chooses the final weights: those with the lowest validation "loss", or the last. Training
+    stops early after `patience` checks without a new lowest loss, or once the validation
+    "accuracy" of the weights to keep reaches `good_enough`.
     """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     steps: int = Field(ge=1)
     learning_rate: float = Field(gt=0)
@@ -41,6 +44,8 @@ class Training(BaseModel):
     weight_decay: float = Field(default=0, ge=0)
     patience: int | None = None
     good_enough: float | None = None
+    betas: tuple[float, float] = added((0.9, 0.999))
+    keep: Literal["best", "last"] = added("best")
 
     def rate(self, step: int) -> float:
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
@@ -60,20 +65,20 @@ class History:
 
 def train(
     model: nn.Module,
-    loss: Callable[[nn.Module, np.random.Generator], Tensor],
-    validate: Callable[[nn.Module], Metrics],
+    loss: StepLoss,
+    validate: Callable[[Any], Metrics],
     settings: Training,
     seed: int,
     checkpoint: Path | None = None,
     label: str | None = None,
 ) -> History:
-    """Train, and leave `model` with the weights whose validation "loss" was lowest.
+    """Train, and leave `model` with the weights that the settings keep.
 
     Each step's randomness comes from the seed and the step's number alone, so a run that resumes
     from `checkpoint` ends where an unbroken one would.
     """
     optimiser = torch.optim.AdamW(
-        model.parameters(), weight_decay=settings.weight_decay, fused=True
+        model.parameters(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
     )
     history, best = History(), _weights(model)
     if checkpoint is not None and checkpoint.exists():
@@ -84,7 +89,7 @@ def train(
     for step in track(range(history.step, settings.steps), label):
         optimiser.param_groups[0]["lr"] = settings.rate(step)
         optimiser.zero_grad()
-        loss(model, np.random.default_rng([seed, step])).backward()
+        loss(model, np.random.default_rng([seed, step]), step).backward()
         optimiser.step()
         history.step = step + 1
 
@@ -93,7 +98,7 @@ def train(
                 history.checks.append({"step": history.step, **validate(model)})
             if not math.isfinite(history.checks[-1]["loss"]):
                 raise LesionError(f"training diverged by step {history.step}")
-            if history.best is history.checks[-1]:
+            if _kept(history, settings) is history.checks[-1]:
                 best = _weights(model)
             if _should_stop(history, settings):
                 break
@@ -114,10 +119,15 @@ def load_weights(model: nn.Module, path: Path) -> None:
     model.load_state_dict(load_file(path))
 
 
+def _kept(history: History, settings: Training) -> Metrics:
+    return history.best if settings.keep == "best" else history.checks[-1]
+
+
 def _should_stop(history: History, settings: Training) -> bool:
     since_best = len(history.checks) - 1 - history.checks.index(history.best)
     return (settings.patience is not None and since_best >= settings.patience) or (
-        settings.good_enough is not None and history.best["accuracy"] >= settings.good_enough
+        settings.good_enough is not None
+        and _kept(history, settings)["accuracy"] >= settings.good_enough
     )
 
 

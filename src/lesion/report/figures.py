@@ -5,7 +5,8 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
@@ -90,4 +91,43 @@ def grouped_bars(labels: Sequence[str], series: Mapping[str, Sequence[float]], u
         axes.set_yticks(rows + 0.4 - thickness / 2, labels)
         axes.set(xlabel=unit, ylim=(len(labels), -0.5))
         drawn.legend(bars)
+    return drawn.svg
+
+
+@dataclass(frozen=True)
+class Line:
+    """Lines of one label share a colour. `y` holds numbers, or intervals that get a band."""
+
+    label: str
+    x: Sequence[Any]
+    y: Sequence[Any]
+    style: Literal["line", "marked", "steps", "dots"] = "marked"
+
+
+_LINE_STYLES: dict[str, dict[str, Any]] = {
+    "line": {"linewidth": 1},
+    "marked": {"marker": "o", "markersize": 3.5},
+    "steps": {"drawstyle": "steps-post"},
+    "dots": {"marker": "o", "markersize": 3.5, "linestyle": "", "alpha": 0.7},
+}
+
+
+def line_panels(
+    by_title: Mapping[str, Sequence[Line]], x: str, y: str, columns: int = 3, **options: Any
+) -> str:
+    """One panel for each title. `options` go to each panel's `Axes.set`."""
+    labels = list(dict.fromkeys(line.label for lines in by_title.values() for line in lines))
+    entries = {}
+    with panels(len(by_title), 2.5, columns) as drawn:
+        for axes, (title, lines) in zip(drawn.axes, by_title.items(), strict=True):
+            for line in lines:
+                ink, values = colour(labels.index(line.label)), line.y
+                if len(values) and isinstance(next(iter(values)), Mapping):
+                    values, low, high = ([v[k] for v in line.y] for k in ("mean", "low", "high"))
+                    axes.fill_between(line.x, low, high, color=ink, alpha=0.15, linewidth=0)
+                style = _LINE_STYLES[line.style]
+                (entries[line.label],) = axes.plot(line.x, values, color=ink, **style)
+            axes.set(title=title, xlabel=x, ylabel=y, **options)
+        if len(entries) > 1:
+            drawn.legend(entries)
     return drawn.svg

@@ -1,10 +1,13 @@
 """The parts of a page, and the one template that shows them."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,13 @@ def render(page: Page) -> str:
     environment = Environment(
         loader=PackageLoader("lesion.report", "."), autoescape=True, undefined=StrictUndefined
     )
-    environment.filters["cell"] = cell
+    environment.filters.update(cell=cell, prose=_prose)
     return environment.get_template("page.html").render(page=page)
+
+
+def _prose(text: str) -> Markup:
+    """Escaped, with `backticks` shown as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def cell(value: Any) -> str:
@@ -51,6 +59,10 @@ def cell(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return "n/a" if value is None else str(value)
+
+
+def p_value(p: float) -> str | None:
+    return None if math.isnan(p) else f"{p:.2g}" if p < 0.1 else f"{p:.2f}"
 
 
 def key_values(content: Mapping[str, Any], prefix: str = "") -> list[list[str]]:

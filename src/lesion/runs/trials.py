@@ -10,16 +10,12 @@ from pathlib import Path
 from typing import ClassVar
 
 import torch
-from pydantic import BaseModel, ConfigDict
 
 from lesion.errors import LesionError
 from lesion.progress import announce
 from lesion.runs.executors import own_device
 from lesion.runs.folder import Json, digest, read_json, write_json
-
-
-class Value(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+from lesion.value import Value
 
 
 class Trial(Value):

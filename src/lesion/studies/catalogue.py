@@ -2,10 +2,11 @@
 
 from lesion.errors import LesionError
 from lesion.studies.calibration.study import CALIBRATION
+from lesion.studies.curriculum.study import CURRICULUM
 from lesion.studies.study import Study
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
 
-STUDIES = {study.name: study for study in (CALIBRATION, VISION, LANGUAGE)}
+STUDIES = {study.name: study for study in (CALIBRATION, VISION, LANGUAGE, CURRICULUM)}
 
 
 def find(name: str) -> Study:

@@ -16,8 +16,9 @@ from lesion.errors import LesionError, nearest
 from lesion.report.draw import draw_report
 from lesion.runs.executors import choose_device, count_workers, open_executor
 from lesion.runs.folder import FORMAT, Json, claimed, require_available, versions, write_json
-from lesion.runs.trials import Outcome, Place, Trial, Value, run_trials
+from lesion.runs.trials import Outcome, Place, Trial, run_trials
 from lesion.studies.study import Study, Summary
+from lesion.value import Value
 
 _SMOKE_NOTE = "The smoke preset only shows that the code runs. Its numbers mean nothing."
 
@@ -40,7 +41,7 @@ def configure(
     """A flag (with commas in a list) overrides the TOML file, which overrides the preset."""
     if preset not in study.presets:
         raise LesionError(f"there is no preset {preset!r}; choose from {list(study.presets)}")
-    values = study.presets[preset].model_dump()
+    values = dict(study.presets[preset])
     try:
         from_file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
     except ValueError as error:
@@ -79,10 +80,9 @@ def dry_run(chosen: Configured, device: str, workers: int | None) -> str:
     )
     minutes = seconds / 60 / min(processes, len(results))
     duration = f"{minutes / 60:,.0f} hours" if minutes > 180 else f"{max(1, minutes):.0f} min"
-    settings = chosen.settings.model_dump(mode="json")
     return "\n".join(
         [
-            *(f"{name} = {json.dumps(value)}" for name, value in settings.items()),
+            *(f"{name} = {json.dumps(value)}" for name, value in chosen.settings),
             "",
             f"About {len(results):,} trials: {kinds}.",
             f"Roughly {duration} on {choose_device(device)}, {processes} at a time.",

@@ -6,7 +6,8 @@ from typing import Any
 
 from lesion.report.page import Section
 from lesion.runs.folder import Json
-from lesion.runs.trials import Place, Results, Trial, Value
+from lesion.runs.trials import Place, Results, Trial
+from lesion.value import Value
 
 
 @dataclass(frozen=True)

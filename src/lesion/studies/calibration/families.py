@@ -208,7 +208,7 @@ class Specimen:
             (features[:, [A, B]] > 0).float(),
         )
 
-        def loss(model: nn.Module, rng: np.random.Generator | None = None) -> Tensor:
+        def loss(model: nn.Module, rng: np.random.Generator | None = None, _: int = 0) -> Tensor:
             rows = slice(None) if rng is None else rng.integers(len(inputs), size=64)
             return nn.functional.binary_cross_entropy_with_logits(model(inputs[rows]), labels[rows])
 

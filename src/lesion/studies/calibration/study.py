@@ -10,11 +10,12 @@ from scipy import stats
 
 from lesion.report import figures
 from lesion.report.page import Section, Table
-from lesion.runs.trials import Place, Results, Value
+from lesion.runs.trials import Place, Results
 from lesion.studies.calibration.families import FAMILIES
 from lesion.studies.calibration.networks import Shape
 from lesion.studies.calibration.trials import VARIANTS, Examine
 from lesion.studies.study import Study, Summary
+from lesion.value import Value
 
 _SIDES = {
     "double": "modular",

@@ -19,11 +19,12 @@ from lesion.masks.apply import masked
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Unit
 from lesion.runs.folder import Json, digest
-from lesion.runs.trials import Place, Trial, Value
+from lesion.runs.trials import Place, Trial
 from lesion.studies.calibration.families import FAMILIES, Specimen
 from lesion.studies.calibration.networks import Shape
 from lesion.studies.calibration.published import published_rule
 from lesion.tasks.pool import Pool
+from lesion.value import Value
 
 _FRESH_ITEMS = 1500
 

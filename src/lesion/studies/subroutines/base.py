@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.models.train import History, Metrics, Training, load_weights, save_weights, train
+from lesion.models.train import (
+    History,
+    Metrics,
+    StepLoss,
+    Training,
+    load_weights,
+    save_weights,
+    train,
+)
 from lesion.runs.folder import Json
 from lesion.runs.trials import Place, Trial
 from lesion.stimuli.augment import flipped, simclr_views
@@ -37,7 +45,7 @@ class _Trains(Trial):
         self,
         place: Place,
         model: nn.Module,
-        loss: Callable[[nn.Module, np.random.Generator], Tensor],
+        loss: StepLoss,
         validate: Callable[[nn.Module], Metrics],
     ) -> History:
         checkpoint = place.folder(self) / "checkpoint.safetensors"
@@ -59,7 +67,7 @@ class Pretrain(_Trains):
     def run(self, place: Place) -> Json:
         images, held_out = (self._images(place, split) for split in SPLITS[:2])
 
-        def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
+        def loss(model: nn.Module, rng: np.random.Generator, _: int) -> Tensor:
             rows = rng.choice(len(images), min(len(images), self.batch_size // 2), replace=False)
             return info_nce(model, images[rows].to(place.device), rng)[0]
 
@@ -108,7 +116,7 @@ class TrainBase(_Trains):
         if self.pretraining is not None:  # Only the backbone carries over.
             model[:-1].load_state_dict(self.pretraining.load(place)[:-1].state_dict())
 
-        def loss(model: nn.Module, rng: np.random.Generator) -> Tensor:
+        def loss(model: nn.Module, rng: np.random.Generator, _: int) -> Tensor:
             rows, way = training.batch(self.batch_size, rng), int(rng.integers(8))
             if not self.flips:
                 return training.loss(model, rows, self.logit_scale)

@@ -22,11 +22,12 @@ from lesion.masks.mask import Mask
 from lesion.masks.select import random_like
 from lesion.models.encoders import matrices, split_at
 from lesion.runs.folder import Json
-from lesion.runs.trials import Place, Trial, Value
+from lesion.runs.trials import Place, Trial
 from lesion.studies.subroutines.base import TrainBase
 from lesion.studies.subroutines.networks import Architecture, seconds_per_stimulus
 from lesion.studies.subroutines.stimuli import BLOCK, SUBROUTINES, Data, Stimuli, family_of
 from lesion.tasks.odd_one_out import OddOneOut, Rule
+from lesion.value import Value
 
 # Past this size for one data set, the frozen blocks run in every step instead.
 MAX_FEATURE_BYTES = 2**30

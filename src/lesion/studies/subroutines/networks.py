@@ -20,8 +20,8 @@ from lesion.models.encoders import (
     vit,
 )
 from lesion.models.hub import loading
-from lesion.runs.trials import Value
 from lesion.studies.subroutines.stimuli import spelled
+from lesion.value import Value
 
 # Each is built for an image's side.
 VISION_MODELS: dict[str, Callable[[int], nn.Sequential]] = {

@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lesion.runs.trials import Value
 from lesion.studies.subroutines.networks import VISION_MODELS
 from lesion.studies.subroutines.stimuli import BLOCK
+from lesion.value import Value
 
 Count = Annotated[int, Field(ge=1)]
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]

@@ -13,9 +13,10 @@ from lesion.atomic import write_atomically
 from lesion.models.encoders import PADDING
 from lesion.progress import track
 from lesion.runs.folder import Json, digest
-from lesion.runs.trials import Place, Trial, Value
+from lesion.runs.trials import Place, Trial
 from lesion.stimuli import grammar, scenes
 from lesion.tasks.odd_one_out import BOTH, NEITHER, ONLY_A, ONLY_B, RULES, Kind, OddOneOut, Rule
+from lesion.value import Value
 
 BLOCK = 32
 SPLITS = grammar.SPLITS

@@ -1,0 +1,50 @@
+"""A plain pre-norm causal transformer, for the studies that train one."""
+
+from torch import Tensor, nn
+
+
+class Decoder(nn.Module):
+    """From token ids to logits at each position. The feed-forward width is four times `width`."""
+
+    def __init__(
+        self, *, vocabulary: int, outputs: int, context: int, layers: int, width: int, heads: int
+    ) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(context, width)
+        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(layers)))
+        self.norm = nn.LayerNorm(width)
+        self.readout = nn.Linear(width, outputs)
+        for module in self.modules():
+            if isinstance(module, (nn.Linear, nn.Embedding)):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        hidden = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
+        return self.readout(self.norm(self.blocks(hidden)))
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        normed = self.attention_norm(hidden)
+        query, key, value = (
+            projection(normed).unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for projection in (self.query, self.key, self.value)
+        )
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        hidden = hidden + self.output(attended.transpose(1, 2).flatten(2))
+        return hidden + self.down(self.up(self.mlp_norm(hidden)).relu())

@@ -1,0 +1,227 @@
+"""The two phases of the curriculum, and the verdict on a network that learned both."""
+
+import time
+import warnings
+from functools import cache
+from typing import ClassVar
+
+import numpy as np
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from lesion.atomic import write_atomically
+from lesion.dissociation.protocol import dissociate
+from lesion.errors import LesionWarning
+from lesion.masks.patterns import diagnose
+from lesion.masks.wiring import wired
+from lesion.models.decoder import Decoder
+from lesion.models.train import Metrics, Training, load_weights, train
+from lesion.runs.folder import Json
+from lesion.runs.trials import Place, Trial
+from lesion.studies.curriculum.arithmetic import ADD, MULTIPLY, Network, Problems, split
+from lesion.studies.curriculum.stack import Stack
+from lesion.tasks.classify import Classify
+
+NAMES = {ADD: "addition", MULTIPLY: "multiplication"}
+
+_PROBLEMS_PER_PASS = 1024
+
+
+class _Phase(Trial):
+    """Trains `seeds` as one stack. A member is finished once it is `good_enough` at everything."""
+
+    operations: ClassVar[tuple[int, ...]]
+
+    network: Network
+    seeds: tuple[int, ...]
+    training: Training
+    batch_size: int
+    bfloat16: bool
+
+    def load(self, place: Place, seed: int) -> Decoder:
+        model = self.network.build(seed)
+        load_weights(model, place.folder(self) / f"{seed}.safetensors")
+        return model.to(place.device)
+
+    def _seconds(self, device: torch.device) -> float:
+        network = self.network.model_copy(update={"wiring": "dense", "sparsity": 0})
+        return self.training.steps * _step_seconds(
+            network, len(self.seeds), self.batch_size, device
+        )
+
+    def _train(self, stack: Stack, place: Place) -> list[Json]:
+        """Each member's learning curves."""
+        splits = [split(self.network.modulus, o, self.seeds, place.device) for o in self.operations]
+
+        def loss(stack: Stack, rng: np.random.Generator, step: int) -> Tensor:
+            problems = splits[step % len(splits)][0]
+            # Every seed takes the same rows of its own shuffled problems, in or out of a stack.
+            rows = rng.permutation(problems.count)[: self.batch_size]
+            with torch.autocast(place.device.type, torch.bfloat16, enabled=self.bfloat16):
+                return summed_loss(stack, problems[torch.from_numpy(rows).to(place.device)])
+
+        def validate(stack: Stack) -> Metrics:
+            scores = {name: own for both in splits for name, own in _scores(stack, *both).items()}
+            least = torch.stack([scores[NAMES[o]] for o in self.operations]).amin(dim=0)
+            running = (~stack.finished).nonzero()[:, 0].tolist()
+            if self.training.good_enough is not None:
+                stack.finish(least.double() >= self.training.good_enough)
+            return {
+                "loss": float(scores["loss"].sum()),
+                "accuracy": float(least[running].min()),
+                **{f"{i}/{name}": float(own[i]) for name, own in scores.items() for i in running},
+            }
+
+        checkpoint = place.folder(self) / "checkpoint.safetensors"
+        with wired(stack, stack.mask([self.network.mask(seed) for seed in self.seeds])):
+            history = train(stack, loss, validate, self.training, 0, checkpoint, self.label)
+        stack.finish(~stack.finished)
+        for member, seed in enumerate(self.seeds):
+            weights = {
+                name: t.to("cpu", copy=True) for name, t in stack.final_weights(member).items()
+            }
+            write_atomically(place.folder(self) / f"{seed}.safetensors", save(weights))
+        checkpoint.unlink(missing_ok=True)
+        return [_curves(history.checks, member) for member in range(len(self.seeds))]
+
+
+class Addition(_Phase):
+    operations = (ADD,)
+
+    @property
+    def label(self) -> str:
+        return f"{self.network.label}, {_listed(self.seeds)}: addition"
+
+    def run(self, place: Place) -> Json:
+        stack = Stack([self.network.build(seed) for seed in self.seeds]).to(place.device)
+        return {"curves": self._train(stack, place), "graphs": [*map(self._graph, self.seeds)]}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        # Most runs grok in a fraction of the steps that they may take.
+        grokked = [{"addition": [1]}] * len(self.seeds)
+        return {"curves": grokked, "graphs": grokked}, self._seconds(device) / 4
+
+    def _graph(self, seed: int) -> Json:
+        """Of the attention matrices, which are square and so compare with each other."""
+        mask = self.network.mask(seed)
+        found = [diagnose(mask[site]) for site in mask if ".down." not in site]
+        return {
+            "second_singular_value": float(np.mean([d.second_singular_value for d in found])),
+            "margin": float(np.mean([d.margin for d in found])),
+            "isolated_per_block": sum(d.isolated_rows + d.isolated_columns for d in found) / 2,
+        }
+
+
+class Both(_Phase):
+    """Batches of the two operations in turn, from where `first` ended, with a fresh optimiser."""
+
+    operations = (ADD, MULTIPLY)
+
+    first: Addition
+    frozen_embeddings: bool
+
+    @property
+    def label(self) -> str:
+        frozen = ", frozen embeddings" * self.frozen_embeddings
+        return f"{self.network.label}, {_listed(self.seeds)}: both operations{frozen}"
+
+    def run(self, place: Place) -> Json:
+        stack = Stack([self.first.load(place, seed) for seed in self.seeds]).to(place.device)
+        for name in ("tokens.weight", "positions.weight"):
+            stack.stacked(name).requires_grad_(not self.frozen_embeddings)
+        return {"curves": self._train(stack, place)}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        escaped = {"addition": [1], "multiplication": [1]}
+        return {"curves": [escaped] * len(self.seeds)}, self._seconds(device)
+
+
+class Separate(Trial):
+    """`dissociate` on the two operations, by MLP neuron, on problems never trained on."""
+
+    trained: Both
+    seed: int
+    items: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.trained.network.label}, seed {self.seed}: verdict"
+
+    def run(self, place: Place) -> Json:
+        tasks = {name: self._task(operation) for operation, name in NAMES.items()}
+        with warnings.catch_warnings(action="ignore", category=LesionWarning):
+            result = dissociate(
+                self.trained.load(place, self.seed),
+                tasks,
+                sites=["*.down"],
+                out=place.folder(self) / "run",
+                progress=False,
+            )
+        found = result.summary["tasks"]
+        return {
+            "verdict": result.verdict,
+            "selectivity": {name: task["selectivity"] for name, task in found.items()},
+        }
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        return {}, 500 * _step_seconds(self.trained.network, 1, 512, device)
+
+    def _task(self, operation: int) -> Classify:
+        modulus = self.trained.network.modulus
+        problems = split(modulus, operation, (self.seed,), torch.device("cpu"))[1][: self.items]
+        mirrored_alike = problems.a.minimum(problems.b) * modulus + problems.a.maximum(problems.b)
+        return Classify(
+            problems.tokens[0],
+            problems.answers[0],
+            logits=lambda output: output[:, -1],
+            groups=mirrored_alike[0].tolist(),
+        )
+
+
+def summed_loss(stack: Stack, problems: Problems) -> Tensor:
+    """The sum over the members of each one's mean cross-entropy."""
+    logits, answers = stack(problems).flatten(0, 1).float(), problems.answers.flatten()
+    return nn.functional.cross_entropy(logits, answers, reduction="sum") / problems.count
+
+
+def _scores(stack: Stack, training: Problems, held_out: Problems) -> dict[str, Tensor]:
+    starts = range(0, held_out.count, _PROBLEMS_PER_PASS)
+    logits = torch.cat([stack(held_out[at : at + _PROBLEMS_PER_PASS]) for at in starts], dim=1)
+    right = logits.argmax(dim=-1) == held_out.answers
+    scores = {
+        NAMES[held_out.operation]: right.float().mean(dim=1),
+        "loss": nn.functional.cross_entropy(logits.mT, held_out.answers, reduction="none").mean(1),
+    }
+    if held_out.operation == MULTIPLY:
+        # Products with 0 or 1 follow rules of their own, and a square is its own mirror.
+        ordinary = (held_out.a.minimum(held_out.b) > 1) & (held_out.a != held_out.b)
+        mirrored = held_out.mirrored_in(training)
+        for name, part in (("mirror_trained", mirrored), ("mirror_unseen", ~mirrored)):
+            counted = ordinary & part
+            scores[name] = (right & counted).sum(dim=1) / counted.sum(dim=1).clamp(min=1)
+    return scores
+
+
+def _curves(checks: list[Metrics], member: int) -> Json:
+    prefix = f"{member}/"
+    own = [check for check in checks if f"{prefix}loss" in check]
+    names = [name for name in own[0] if name.startswith(prefix)]
+    return {
+        "step": [check["step"] for check in own],
+        **{name.removeprefix(prefix): [check[name] for check in own] for name in names},
+    }
+
+
+def _listed(seeds: tuple[int, ...]) -> str:
+    return f"seed {seeds[0]}" if len(seeds) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
+
+
+@cache
+def _step_seconds(network: Network, seeds: int, batch_size: int, device: torch.device) -> float:
+    stack = Stack([network.build(0)] * seeds).to(device)
+    problems = split(network.modulus, ADD, (0,) * seeds, device)[0][:batch_size]
+    for _ in range(3):  # The first passes warm up.
+        started = time.monotonic()
+        torch.autograd.grad(summed_loss(stack, problems), [*stack.parameters()])[0].cpu()
+    return time.monotonic() - started
