@@ -1,3 +1,7 @@
+import errno
+import os
+from contextlib import contextmanager
+
 import pytest
 import torch
 
@@ -7,6 +11,25 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def disk_fills(monkeypatch):
+    """The block must fail for lack of space, after so many files have been written."""
+
+    @contextmanager
+    def after(files):
+        room = iter(range(files))
+
+        def fsync(_):
+            if next(room, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(os, "fsync", fsync)
+            yield
+
+    return after
 
 
 @pytest.fixture

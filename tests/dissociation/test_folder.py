@@ -1,7 +1,5 @@
 import csv
-import errno
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -41,15 +39,8 @@ def test_the_items_file_bears_out_the_result(finished):
     assert Mask.load(finished / "masks" / "a.safetensors").removed == 8
 
 
-def test_a_full_disk_loses_nothing_and_the_run_resumes(finished, tmp_path, monkeypatch):
-    allowed = iter(range(7))
-
-    def fsync(_):
-        if next(allowed, None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(os, "fsync", fsync)
+def test_a_full_disk_loses_nothing_and_the_run_resumes(finished, tmp_path, monkeypatch, disk_fills):
+    with disk_fills(7):
         dissociate(planted(), sign_tasks(), out=tmp_path)
     assert not list(tmp_path.rglob("*.partial"))
     with pytest.raises(LesionError, match="again to finish"):

@@ -1,6 +1,5 @@
 """Studies survive failed trials, killed processes and a full disk, locally and on Dask."""
 
-import errno
 import json
 import os
 import signal
@@ -107,15 +106,8 @@ def test_a_failed_trial_is_shown_and_alone_is_retried(
     assert not list(tmp_path.rglob("error.json"))
 
 
-def test_a_full_disk_corrupts_nothing(tmp_path, local_result, in_process, monkeypatch):
-    room = iter(range(14))
-
-    def fsync(_):
-        if next(room, None) is None:
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(os, "fsync", fsync)
+def test_a_full_disk_corrupts_nothing(tmp_path, local_result, in_process, disk_fills):
+    with disk_fills(14):
         runner.run_study(SMOKE, tmp_path, "cpu")
     runner.run_study(SMOKE, tmp_path, "cpu")
     assert result_of(tmp_path) == local_result

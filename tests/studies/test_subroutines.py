@@ -20,6 +20,8 @@ from lesion.studies import runner
 from lesion.studies.catalogue import find
 from lesion.studies.subroutines import masks
 from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.plan import Plan
+from lesion.studies.subroutines.race import finalists
 
 
 @pytest.mark.parametrize(
@@ -139,6 +141,46 @@ def test_keeping_the_frozen_blocks_output_changes_nothing(tmp_path, in_process, 
     monkeypatch.setattr(masks, "MAX_FEATURE_BYTES", 0)
     _, plain = smoke("language", tmp_path / "plain", base_seeds="1")
     assert np.allclose(fast.select_dtypes("number"), plain.select_dtypes("number"), atol=1e-3)
+
+
+def test_a_race_keeps_the_best_fifth_of_each_round():
+    settings = find("language").presets["paper"]
+    plan = Plan(settings, {})
+    architecture = Architecture(name="small-bert", side=None)
+    network = masks.Network(architecture=architecture, data=plan.data["agreement-sg"], seed=0)
+    grid, rounds = plan.grid(network, "a", settings.starts), []
+
+    def merits(heats):
+        rounds.append(heats)
+        return [(h.start, h.search.learning_rate, -abs(h.search.initial_score)) for h in heats]
+
+    assert [trial.setting for trial in finalists(grid, merits)] == ["start 0, rate 0.01, score 0"]
+    assert [len(heats) for heats in rounds] == [24, 5]
+    full, short = grid[0].search, rounds[0][0].search
+    assert short.steps * short.learning_rate == pytest.approx(full.steps * full.learning_rate)
+    assert finalists(grid, lambda heats: None) is None
+
+
+def test_the_winner_of_a_race_has_the_mask_that_the_whole_grid_gives_it(tmp_path, in_process):
+    flags = {"base_seeds": "1", "initial_scores": "0,0.01"}
+    smoke("language", tmp_path / "plain", **flags)
+    smoke("language", tmp_path / "raced", race="true", **flags)
+    raced, plain = ([*(tmp_path / n).glob("trials/*/mask.safetensors")] for n in ("raced", "plain"))
+    assert 0 < len(raced) < len(plain)
+    for path in raced:
+        assert Mask.load(path) == Mask.load(
+            tmp_path / "plain" / path.relative_to(tmp_path / "raced")
+        )
+
+
+def test_settings_that_came_later_leave_older_runs_their_names():
+    stored = json.loads((Path(__file__).parents[1] / "samples/study-1/run.json").read_text())
+    identity = stored["identity"]
+    settings = find(identity["study"]).presets["smoke"].model_validate(identity["settings"])
+    assert json.loads(settings.model_dump_json()) == identity["settings"]
+    released = {"steps", "learning_rate", "check_every", "warmup", "final_share", "weight_decay"}
+    training = Training(steps=1, learning_rate=1, check_every=1)
+    assert set(training.model_dump()) == {*released, "patience", "good_enough"}
 
 
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path, lesion_cli):

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.discovery.memory import Backward
+from lesion.discovery.objectives import mean_margin
 from lesion.errors import LesionError
 from lesion.masks.apply import masked, reinitialised, require_fit
 from lesion.masks.gating import intercepted
@@ -101,13 +103,10 @@ class Ablator:
             return tracked
 
         recorders = {site: partial(record, site) for site in self._layout.sites}
+        backward = Backward(self._model)
         with frozen(self._model), torch.enable_grad(), intercepted(self._model, recorders):
             for start in range(0, len(self._items), _ITEMS_PER_PASS):
-                margins = self._pool.margins(
-                    self._model, self._items[start : start + _ITEMS_PER_PASS]
-                )
-                if margins.requires_grad:
-                    margins.sum().backward()
+                backward(mean_margin(self._pool, self._items[start : start + _ITEMS_PER_PASS]))
         recorded = {}
         for site in self._layout.sites:
             recorded[site] = {

@@ -1,21 +1,25 @@
 """The gradient of a loss with respect to the gates."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.objectives import Loss
+from lesion.discovery.memory import Backward, Loss
 from lesion.masks.gating import gated
 from lesion.masks.sites import Layout
 
 
-def gate_gradient(model: nn.Module, layout: Layout, gates: Tensor, terms: Iterable[Loss]) -> Tensor:
+def gate_gradient(
+    model: nn.Module,
+    layout: Layout,
+    gates: Tensor,
+    terms: Iterable[Loss],
+    backward: Backward | None = None,
+) -> Tensor:
     """The gradient of the sum of `terms`. Only one term's activations are held at a time."""
-    leaf = gates.detach().requires_grad_()
+    leaf, backward = gates.detach().requires_grad_(), backward or Backward(model)
     for term in terms:
-        with gated(model, layout, leaf):
-            loss = term(model)
-            if loss.requires_grad:  # A task may use none of the sites.
-                loss.backward()
+        backward(term, partial(gated, model, layout, leaf))
     return torch.zeros_like(leaf) if leaf.grad is None else leaf.grad

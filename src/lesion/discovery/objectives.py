@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lesion.discovery.memory import Loss, Mean
+from lesion.masks.state import sent
 from lesion.tasks.pool import Pool
 
 # Margins are rescaled so that a typical intact one is this, whatever a task's own units are.
@@ -19,8 +21,6 @@ _TYPICAL_LOG_ODDS = 3.0
 _PRICE_OF_SIZE = 0.08
 _WEIGHT_OF_SPARING = 2.0
 
-Loss = Callable[[nn.Module], Tensor]
-
 
 class Objective(Protocol):
     def gates(self, membership: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ class Objective(Protocol):
         ...
 
     def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
-        """The terms of one step's loss, on `size` items each."""
+        """The terms of one step's loss, on `size` items of each task."""
         ...
 
     def draw_skills(self, size: int, rng: np.random.Generator) -> Sequence[Loss]:
@@ -54,22 +54,30 @@ class _MatchProbabilities:
         self._pool, self._scale, self._goals = pool, scale, goals
 
     def draw(self, size: int, rng: np.random.Generator) -> Iterable[Loss]:
-        return [partial(self._loss, goal, goal.batch(size, rng)) for goal in self._goals]
+        batches = [goal.batch(size, rng) for goal in self._goals]
+        items, wanted, weights = np.concatenate(batches), [], []
+        for goal, batch in zip(self._goals, batches, strict=True):
+            wanted += goal.probability[batch].tolist()
+            weights += [goal.weight * len(items) / len(batch)] * len(batch)
+        loss = partial(self._loss, items, np.array([wanted, weights]))
+        return [Mean(loss, np.arange(len(items)))]
 
     def draw_skills(self, size: int, rng: np.random.Generator) -> Sequence[Loss]:
-        return [partial(self._mean_margin, goal.batch(size, rng)) for goal in self._goals]
+        return [Mean(self._mean_margin, goal.batch(size, rng)) for goal in self._goals]
 
     def _log_odds(self, batch: np.ndarray, model: nn.Module) -> Tensor:
         margins = self._pool.margins(model, batch)
-        return margins * torch.from_numpy(self._scale[batch]).to(margins)
+        return margins * sent(self._scale[batch], margins.device, margins.dtype)
 
     def _mean_margin(self, batch: np.ndarray, model: nn.Module) -> Tensor:
         return self._log_odds(batch, model).mean()
 
-    def _loss(self, goal: _Goal, batch: np.ndarray, model: nn.Module) -> Tensor:
-        log_odds = self._log_odds(batch, model)
-        wanted = torch.from_numpy(goal.probability[batch]).to(log_odds)
-        return goal.weight * binary_cross_entropy_with_logits(log_odds, wanted)
+    def _loss(
+        self, items: np.ndarray, aims: np.ndarray, rows: np.ndarray, model: nn.Module
+    ) -> Tensor:
+        log_odds = self._log_odds(items[rows], model)
+        wanted, weights = sent(aims[:, rows], log_odds.device, log_odds.dtype)
+        return binary_cross_entropy_with_logits(log_odds, wanted, weights)
 
     def penalty(self, membership: Tensor) -> Tensor:
         return _log_penalty(membership)
@@ -122,6 +130,10 @@ class Subnetwork:
 
     def penalty(self, membership: Tensor) -> Tensor:
         return _log_penalty(membership) if self.price is None else self.price * membership.sum()
+
+
+def mean_margin(pool: Pool, items: np.ndarray) -> Mean:
+    return Mean(lambda batch, model: pool.margins(model, batch).mean(), items)
 
 
 def _log_penalty(membership: Tensor) -> Tensor:

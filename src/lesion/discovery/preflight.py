@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lesion.discovery.gradient import gate_gradient
+from lesion.discovery.memory import Backward
+from lesion.discovery.objectives import mean_margin
 from lesion.errors import LesionError, LesionWarning
 from lesion.masks.apply import masked
 from lesion.masks.gating import gated, substituted
@@ -28,7 +31,7 @@ def working_sites(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarra
             raise LesionError("with every gate on, the model's outputs change")
 
     with torch.enable_grad():
-        gradient = gate_gradient(model, layout, all_on, [lambda m: pool.margins(m, items).sum()])
+        gradient = gate_gradient(model, layout, all_on, [mean_margin(pool, items)])
     unused = [site for site, values in layout.split(gradient).items() if not values.any()]
     for site in unused:
         alone = replace(layout, sites=(site,))
@@ -97,10 +100,8 @@ def _last_matrix(model: nn.Module, pool: Pool, items: np.ndarray) -> set[int]:
             leaf.grad = None
 
         leaf.register_post_accumulate_grad_hook(note)
-    with torch.enable_grad(), substituted(model, leaves):
-        margins = pool.margins(model, items)
-        if margins.requires_grad:
-            margins.sum().backward()
+    with torch.enable_grad():
+        Backward(model)(mean_margin(pool, items), partial(substituted, model, leaves))
     return set(arrived[:1])
 
 

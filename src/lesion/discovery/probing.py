@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from lesion.discovery.gradient import gate_gradient
-from lesion.discovery.objectives import Loss, Subnetwork
+from lesion.discovery.memory import Loss
+from lesion.discovery.objectives import Subnetwork
 from lesion.discovery.preflight import without
 from lesion.discovery.search import search
 from lesion.discovery.settings import Search

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lesion.discovery.gradient import gate_gradient
+from lesion.discovery.memory import Backward
 from lesion.discovery.methods import DIRECT, GATES, Gate
 from lesion.discovery.objectives import Objective
 from lesion.discovery.optimiser import DampedAdam
@@ -44,7 +45,13 @@ def search(
         else:
             generator = torch.Generator(device_of(model)).manual_seed(seed)
             gate = GATES[settings.method](settings, generator)
-            found = _learn(model, layout, objective, gate, settings, rng, label)
+            scores, start = (
+                _learn(model, layout, objective, gate, settings, rng, label),
+                settings.initial_score,
+            )
+            found = Found(
+                scores, gate.settled(scores), bool((scores - start).abs().max() > abs(start) / 2)
+            )
     if not found.scores.isfinite().all():
         raise LesionError("the search diverged: the model gave a gradient that is not finite")
     return found
@@ -58,17 +65,18 @@ def _learn(
     settings: Search,
     rng: np.random.Generator,
     label: str | None,
-) -> Found:
+) -> Tensor:
+    """No step makes the host wait for the device."""
     # Always float32: in bfloat16 a small step leaves a score of 3.0 where it was.
     start = settings.initial_score
     scores = torch.full((layout.size,), start, dtype=torch.float32, device=device_of(model))
     optimiser = DampedAdam(scores.requires_grad_(), settings.learning_rate, settings.damping)
+    backward = Backward(model)
 
     for step in track(range(settings.steps), label):
         membership = gate.membership(scores, step / max(1, settings.steps - 1))
         gates = objective.gates(membership)
-        gradient = gate_gradient(model, layout, gates, objective.draw(settings.batch_size, rng))
-        optimiser.step((gates * gradient).sum() + objective.penalty(membership))
-
-    scores = scores.detach()
-    return Found(scores, gate.settled(scores), bool((scores - start).abs().max() > abs(start) / 2))
+        terms = objective.draw(settings.batch_size, rng)
+        gradient = gate_gradient(model, layout, gates, terms, backward)
+        optimiser.step(torch.dot(gates, gradient) + objective.penalty(membership))
+    return scores.detach()

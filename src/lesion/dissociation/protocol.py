@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from lesion.discovery.settings import Search
+from lesion.discovery.survey import front_kept
 from lesion.dissociation import prepare, store
 from lesion.dissociation.bench import Bench
 from lesion.dissociation.collateral import General, collateral, require_general
@@ -85,6 +86,7 @@ def dissociate(
         }
         if folder is not None:
             require_available(folder, identity)
+        held.enter_context(front_kept(model, layout, pool))
         intact = pool.score(model, np.arange(len(pool)), "intact model" if progress else None)
         prepare.require_above_chance(pool, splits, intact)
         # Claimed only now, so that a mistake in the input leaves the folder free for the next try.

@@ -18,10 +18,22 @@ from lesion.stats.bootstrap import mean_interval
 from lesion.tasks.pool import credit
 
 _UNSETTLED_GAP = 0.1
-_WEIGHT_CAUTION = (
-    "Weight masks can separate two skills that share every neuron, by cutting the connections that "
-    "carry one of them. Take this verdict as weaker evidence of separate parts than one on neurons."
-)
+# For the choices that `lesion study calibration` shows to be weak.
+_CHOICE_CAUTIONS = {
+    "weight": (
+        "Weight masks can separate two skills that share every neuron, by cutting the connections "
+        "that carry one of them. Take this verdict as weaker evidence of separate parts than one "
+        "on neurons."
+    ),
+    "keep": (
+        "The keep objective misses most separations in networks that are known to be modular, "
+        "since other units can stand in for the part. Use knockout before concluding that there "
+        "is none."
+    ),
+    "magnitude": (
+        "Magnitude never sees the tasks, and finds next to no separations. It is only a baseline."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -51,12 +63,13 @@ def summarise(bench: Bench, searches: list[Searches]) -> Json:
     best = {name: found.masks[found.best] for name, found in zip(names, searches, strict=True)}
     for name, task in tasks.items():
         task["separable"] = not obstacles(name, task) and not preference_doubts(name, task)
+    choices = (bench.layout.unit, bench.settings.objective, bench.settings.search.method)
     return {
         "verdict": verdict,
         "sentence": sentence,
         "reasons": reasons,
         "cautions": [caution for name in names for caution in _cautions(name, tasks[name])]
-        + [_WEIGHT_CAUTION] * (bench.layout.unit == "weight"),
+        + [_CHOICE_CAUTIONS[choice] for choice in choices if choice in _CHOICE_CAUTIONS],
         "tasks": tasks,
         "ablations": {
             ablation: {

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -55,10 +55,10 @@ def reinitialised(model: nn.Module, mask: Mask, seed: int) -> Iterator[None]:
     require_fit(model, mask.layout)
     model, generator = unwrap(model), torch.Generator().manual_seed(seed)
 
-    def draw(cut: Cut, count: int) -> Tensor:
+    def draw(cut: Cut, shape: torch.Size) -> Tensor:
         layer = model.get_submodule(cut.tensor.rpartition(".")[0])
         fan_in = widths(layer)[0] if is_projection(layer) else math.prod(cut.shape[1:])
-        return (2 * torch.rand(count, generator=generator) - 1) / math.sqrt(fan_in)
+        return (2 * torch.rand(shape, generator=generator) - 1) / math.sqrt(fan_in)
 
     def cuts(site: Site) -> Sequence[Cut]:
         return channel_site(model, site.name, None).cuts[:1] if site.side == "output" else site.cuts
@@ -69,13 +69,14 @@ def reinitialised(model: nn.Module, mask: Mask, seed: int) -> Iterator[None]:
 
 @contextmanager
 def _overwritten(
-    entries: Iterable[tuple[Cut, Tensor, Tensor]], fill: Callable[[Cut, int], Tensor]
+    entries: Iterable[tuple[Cut, Tensor, Tensor]], fill: Callable[[Cut, torch.Size], Tensor]
 ) -> Iterator[None]:
     with ExitStack() as undo:
         for cut, tensor, removed in entries:
-            original = tensor.detach()[removed]
-            undo.callback(_put, tensor, removed, original)
-            _put(tensor, removed, fill(cut, len(original)).to(tensor))
+            where = _index(cut, removed)
+            original = tensor.detach()[where]
+            undo.callback(_put, tensor, where, original)
+            _put(tensor, where, fill(cut, original.shape).to(tensor))
             if tensor.requires_grad:
                 block_gradient = partial(torch.masked_fill, mask=removed, value=0)
                 undo.callback(tensor.register_hook(block_gradient).remove)
@@ -125,6 +126,14 @@ def removed_entries(
                 yield cut, tensor, cut.spread(removed.to(tensor.device)).expand(cut.shape)
 
 
+def _index(cut: Cut, removed: Tensor) -> Any:
+    """Whole rows or columns are far quicker to reach by their numbers than entry by entry."""
+    if cut.axis is None:
+        return removed
+    along = removed.movedim(cut.axis, -1)[(0,) * (removed.ndim - 1)]
+    return (*[slice(None)] * cut.axis, along.nonzero()[:, 0])
+
+
 @torch.no_grad()
-def _put(tensor: Tensor, where: Tensor, values: Tensor) -> None:
+def _put(tensor: Tensor, where: Any, values: Tensor) -> None:
     tensor[where] = values

@@ -1,10 +1,11 @@
 """Hold a model still while it is measured, and hand it back as it came."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 def device_of(model: nn.Module) -> torch.device:
@@ -40,3 +41,21 @@ def _exact_cuda(model: nn.Module) -> Iterator[None]:
             yield
     finally:
         torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+
+
+def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """`values` as a tensor on `device`, without making the host wait for a GPU's queue."""
+    return torch.as_tensor(values).to(device, dtype, non_blocking=device.type != "cpu")
+
+
+@contextmanager
+def diverted(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """Have this one module run `forward` in place of its own. A hook can't skip a module's work."""
+    held = vars(module)
+    earlier = {"forward": held["forward"]} if "forward" in held else {}
+    held["forward"] = forward
+    try:
+        yield
+    finally:
+        del held["forward"]
+        held.update(earlier)

@@ -147,7 +147,9 @@ def bert_encoder(bert: Any) -> nn.Sequential:
 
     Between the steps, one more feature marks the real tokens.
     """
-    return _encoder(_Embeddings(bert.embeddings), map(_BertLayer, bert.encoder.layer), _BertHead())
+    *layers, last = bert.encoder.layer
+    blocks = [*map(_BertLayer, layers), _LastBertLayer(last)]
+    return _encoder(_Embeddings(bert.embeddings), blocks, FirstToken())
 
 
 class _Embeddings(nn.Module):
@@ -170,6 +172,23 @@ class _BertLayer(nn.Module):
         return torch.cat([self.layer(hidden, attention_mask=hide_padding), real], dim=-1)
 
 
-class _BertHead(nn.Module):
+class _LastBertLayer(_BertLayer):
+    """Only [CLS] is read, so the other tokens need no more than their keys and values."""
+
     def forward(self, marked: Tensor) -> Tensor:
-        return marked[:, 0, :-1]
+        layer: Any = self.layer
+        hidden, real, heads = (
+            marked[..., :-1].contiguous(),
+            marked[..., -1] > 0,
+            layer.attention.self,
+        )
+        first = hidden[:, :1]
+        query, key, value = (
+            rows.unflatten(-1, (heads.num_attention_heads, -1)).transpose(1, 2)
+            for rows in (heads.query(first), heads.key(hidden), heads.value(hidden))
+        )
+        attended = nn.functional.scaled_dot_product_attention(
+            query, key, value, real[:, None, None]
+        )
+        first = layer.attention.output(attended.transpose(1, 2).flatten(2), first)
+        return layer.output(layer.intermediate(first), first)

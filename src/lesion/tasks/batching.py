@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lesion.tasks.front import Pass
+
 Tokens = tuple[int, ...]
 
 _TOKENS_PER_PASS = 1024
@@ -23,6 +25,14 @@ class Batch:
     ids: Tensor
     options: dict[str, Tensor]
     places: dict[Tokens, list[int]]
+
+    def named(self) -> Pass:
+        names = [
+            ((tokens, position), place)
+            for tokens, places in self.places.items()
+            for position, place in enumerate(places)
+        ]
+        return Pass(None, tuple(self.ids.shape), names)
 
 
 def padded(sequences: Iterable[Tokens]) -> Iterator[Batch]:

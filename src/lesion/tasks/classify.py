@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
 
 from lesion.errors import LesionError
-from lesion.tasks.inputs import call, count_rows
+from lesion.masks.state import sent
+from lesion.tasks.inputs import call, count_rows, item_at
 
 _NUMBERS_PER_PASS = 2**15
 
@@ -43,12 +44,13 @@ class Classify:
         # One pass serves labels and groups, since a Dataset may decode a file for each item.
         digests, own_labels = [], []
         for row in range(size):
-            item, label = self._item(row)
+            item, label = item_at(self._inputs, row)
             digests.append(_digest(item))
             own_labels.append(label)
         if labels is None and any(label is None for label in own_labels):
             raise LesionError("give `labels`, or a Dataset that yields (input, label)")
         self.labels = _class_indices(own_labels if labels is None else labels, size)
+        self._highest = int(self.labels.max())
         self.items_per_pass = int(np.clip(_NUMBERS_PER_PASS // _count_numbers(item), 16, 512))
         self.groups = digests if groups is None else groups
         self.texts = [f"class {label}" for label in self.labels.tolist()]
@@ -63,7 +65,7 @@ class Classify:
     @property
     def classes(self) -> int:
         """The number of logits, once the task has met a model; until then, a guess."""
-        return self._classes or max(2, int(self.labels.max()) + 1)
+        return self._classes or max(2, self._highest + 1)
 
     @property
     def answers(self) -> list[tuple[str, str | None]]:
@@ -80,21 +82,9 @@ class Classify:
         """Each item's cross-entropy."""
         return nn.functional.cross_entropy(*self._run(model, rows), reduction="none")
 
-    def _item(self, row: int) -> tuple[Any, Any]:
-        if isinstance(self._inputs, Mapping):
-            return {key: column[row] for key, column in self._inputs.items()}, None
-        item = self._inputs[row]
-        if isinstance(item, (tuple, list)):
-            return item[0], item[1] if len(item) > 1 else None
-        return item, None
-
     def _run(self, model: nn.Module, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The logits and the labels."""
-        index = torch.from_numpy(np.array(rows))
-        if isinstance(self._inputs, (Tensor, Mapping)):
-            output = call(model, self._inputs, index)
-        else:
-            output = call(model, default_collate([self._item(row)[0] for row in rows]), slice(None))
+        output = call(model, self._inputs, rows)
         logits = self._logits(output) if self._logits else getattr(output, "logits", output)
 
         if not isinstance(logits, Tensor) or logits.ndim > 2 or logits.shape[:1] != (len(rows),):
@@ -106,10 +96,12 @@ class Classify:
         logits = logits.float().reshape(len(rows), -1)
         if logits.shape[1] == 1:  # A lone logit is the log odds of class 1.
             logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-        if (highest := int(self.labels.max())) >= logits.shape[1]:
-            raise LesionError(f"a label is {highest}, but there are only {logits.shape[1]} logits")
+        if self._highest >= logits.shape[1]:
+            raise LesionError(
+                f"a label is {self._highest}, but there are only {logits.shape[1]} logits"
+            )
         self._classes = logits.shape[1]
-        return logits, self.labels[index].to(logits.device)
+        return logits, sent(self.labels[np.array(rows)], logits.device)
 
 
 def _class_indices(labels: Any, size: int) -> Tensor:

@@ -1,12 +1,15 @@
 """Rows of a user's inputs, handed to their model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.data import Dataset, default_collate
 
 from lesion.errors import LesionError
-from lesion.masks.state import device_of
+from lesion.masks.state import device_of, sent
+from lesion.tasks.front import Pass, named_pass
 
 Inputs = Tensor | Mapping[str, Tensor]
 
@@ -18,17 +21,34 @@ def count_rows(inputs: Any) -> int:
     return lengths.pop()
 
 
-def call(model: nn.Module, inputs: Inputs, rows: Tensor | list[int] | slice) -> Any:
+def call(model: nn.Module, inputs: Inputs | Dataset[Any], rows: Sequence[int]) -> Any:
     """The model's output for `rows`. A mapping is passed as keywords."""
+    device, rows = device_of(model), [int(row) for row in rows]
     dtype = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
 
+    def picked(column: Tensor) -> Tensor:
+        return column.index_select(0, sent(rows, column.device))
+
     def moved(column: Tensor) -> Tensor:
-        return (
-            column[rows]
-            .detach()
-            .to(device_of(model), dtype if column.is_floating_point() else None)
-        )
+        return sent(column.detach(), device, dtype if column.is_floating_point() else None)
 
     if isinstance(inputs, Mapping):
-        return model(**{key: moved(column) for key, column in inputs.items()})
-    return model(moved(inputs))
+        batch: Any = {key: picked(column) for key, column in inputs.items()}
+    elif isinstance(inputs, Tensor):
+        batch = picked(inputs)
+    else:
+        batch = default_collate([item_at(inputs, row)[0] for row in rows])
+    with named_pass(model, lambda: Pass(inputs, (len(rows),), [*zip(rows, count())])):
+        if isinstance(batch, Mapping):
+            return model(**{key: moved(column) for key, column in batch.items()})
+        return model(moved(batch))
+
+
+def item_at(inputs: Any, row: int) -> tuple[Any, Any]:
+    """One input, and its label if a Dataset gives one."""
+    if isinstance(inputs, Mapping):
+        return {key: column[row] for key, column in inputs.items()}, None
+    item = inputs[row]
+    if isinstance(item, (tuple, list)):
+        return item[0], item[1] if len(item) > 1 else None
+    return item, None

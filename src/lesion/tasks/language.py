@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
-from lesion.masks.state import device_of, frozen
+from lesion.masks.state import device_of, frozen, sent
 from lesion.tasks.batching import Batch, Tokens, as_trees, padded
+from lesion.tasks.front import named_pass
 
 Kind = Literal["causal", "masked"]
 
@@ -61,7 +62,7 @@ def summed(model: nn.Module, items: Sequence[Sequence[Term]]) -> Tensor:
         for tokens, places in batch.places.items():
             for index, term in by_input[tokens]:
                 reads[index, places[term.position]].append(term)
-        owners, read_places = torch.tensor(list(reads), device=totals.device).T
+        owners, read_places = sent(list(reads), totals.device).T
         values = _read(model, batch, read_places, list(reads.values()))
         totals = totals.index_put((owners,), values, accumulate=True)
     return totals
@@ -69,11 +70,11 @@ def summed(model: nn.Module, items: Sequence[Sequence[Term]]) -> Tensor:
 
 def _read(model: nn.Module, batch: Batch, places: Tensor, reads: list[list[Term]]) -> Tensor:
     flat = [(index, term.token, term.sign) for index, terms in enumerate(reads) for term in terms]
-    read, token, sign = torch.tensor(flat, device=places.device).T
+    read, token, sign = sent(flat, places.device).T
     # Where the signs cancel, as between two one-token answers, so does the softmax's normaliser.
     net_signs = [(index, sum(term.sign for term in terms)) for index, terms in enumerate(reads)]
     uncancelled = [entry for entry in net_signs if entry[1]]
-    normalised, net_sign = torch.tensor(uncancelled, device=places.device).long().view(-1, 2).T
+    normalised, net_sign = sent(uncancelled, places.device, torch.long).view(-1, 2).T
 
     if traits_of(model).linear_readout:
         readout = _readout(model)
@@ -104,11 +105,12 @@ def _logits(model: nn.Module, batch: Batch) -> Any:
     device = device_of(model)
     options: dict[str, Any] = {}
     if hasattr(model, "get_output_embeddings"):
-        options = {name: value.to(device) for name, value in batch.options.items()}
+        options = {name: sent(value, device) for name, value in batch.options.items()}
         options["return_dict"] = True
         if getattr(model.config, "use_cache", False) and not _is_masked_model(model):
             options["use_cache"] = False
-    output = model(batch.ids.to(device), **options)
+    with named_pass(model, batch.named):
+        output = model(sent(batch.ids, device), **options)
     return getattr(output, "logits", output)
 
 

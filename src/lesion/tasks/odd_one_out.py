@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
-from lesion.masks.state import frozen
+from lesion.masks.state import frozen, sent
 from lesion.tasks.inputs import Inputs, call, count_rows
 from lesion.tasks.pool import credit
 
@@ -136,8 +136,8 @@ class OddOneOut:
         embeddings = torch.cat([self._encode(model, items.tolist()) for items in passes])
         # Ablated embeddings often all but collapse, and the answer then rests on tiny differences.
         unit = nn.functional.normalize(embeddings.double(), dim=1)
-        left, right = places.reshape(-1, 4, 1), places.reshape(-1, 1, 4)
-        return -(unit @ unit.T)[left, right].sum(dim=2)
+        four = sent(places.reshape(-1, 4), unit.device)
+        return -(unit @ unit.T)[four[:, :, None], four[:, None]].sum(dim=2)
 
     def _encode(self, model: nn.Module, items: list[int]) -> Tensor:
         output = call(model, self.stimuli, items)

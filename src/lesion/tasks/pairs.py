@@ -43,10 +43,12 @@ class Pairs:
         return len(self._pairs)
 
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        traits = traits_of(model)
+        return margins_together(model, [(self, row) for row in rows])
+
+    def _encoded(self, traits: Traits) -> list[list[Term]]:
         if traits not in self._terms:
             self._terms[traits] = self._encode(traits)
-        return summed(model, [self._terms[traits][row] for row in rows])
+        return self._terms[traits]
 
     def _encode(self, traits: Traits) -> list[list[Term]]:
         encode = _causal_terms if traits.kind == "causal" else _masked_terms
@@ -58,6 +60,12 @@ class Pairs:
             )
             warnings.warn(message, LesionWarning, stacklevel=3)
         return items
+
+
+def margins_together(model: nn.Module, items: Sequence[tuple[Pairs, int]]) -> Tensor:
+    """Rows of several tasks in one pass: a few short items alone leave a processor half idle."""
+    traits = traits_of(model)
+    return summed(model, [task._encoded(traits)[row] for task, row in items])
 
 
 def _as_pair(item: Mapping[str, str] | Pair, number: int) -> Pair:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
-from lesion.masks.state import frozen
+from lesion.masks.state import frozen, sent
 from lesion.progress import track
+from lesion.tasks.pairs import Pairs, margins_together
 from lesion.tasks.protocol import Task
 
 DEFAULT_ITEMS_PER_PASS = 64
@@ -35,6 +36,9 @@ class Pool:
                 raise LesionError(f"task {name!r}: chance must lie in (0, 1), not {task.chance}")
         self.names = list(tasks)
         self.tasks = list(tasks.values())
+        self._only_pairs = all(
+            type(task) is Pairs and "margins" not in vars(task) for task in self.tasks
+        )
         sizes = [len(task) for task in self.tasks]
         self.task = np.repeat(np.arange(len(sizes)), sizes)
         self.row = np.concatenate([np.arange(size) for size in sizes])
@@ -52,6 +56,9 @@ class Pool:
     def margins(self, model: nn.Module, items: np.ndarray) -> Tensor:
         """Differentiable margins, in the order of `items`."""
         owners = self.task[items]
+        if self._only_pairs:
+            tasks: list[Any] = [self.tasks[owner] for owner in owners]
+            return margins_together(model, list(zip(tasks, self.row[items].tolist(), strict=True)))
         pieces = []
         for owner in np.unique(owners):
             rows = self.row[items[owners == owner]].tolist()
@@ -63,7 +70,8 @@ class Pool:
                     f"({len(rows)},), not {found}"
                 )
             pieces.append(margins.float())
-        return torch.cat(pieces)[np.argsort(np.argsort(owners, kind="stable"))]
+        order = np.argsort(np.argsort(owners, kind="stable"))
+        return torch.cat(pieces).index_select(0, sent(order, pieces[0].device))
 
     @torch.no_grad()
     def score(self, model: nn.Module, items: np.ndarray, label: str | None = None) -> np.ndarray:

@@ -40,9 +40,9 @@ class Settings(Value):
     second_steps: Count = 100_000
     stop_at: float | None = Field(default=None, ge=LEARNED, le=1)
     check_every: Count = 100
-    batch_size: Count = 512
+    batch_size: Count = 256
     learning_rate: float = Field(default=1e-3, gt=0)
-    weight_decay: float = Field(default=0.3, ge=0)
+    weight_decay: float = Field(default=0.6, ge=0)
     bfloat16: bool = False
     stack: Count = 15
     verdict_items: int = Field(default=1000, ge=0)

@@ -61,7 +61,11 @@ class Stack(nn.Module):
         distinct = [tokens[:, :count], sign, tokens[:, :count], equals]
         inputs = [rows + positions[:, [at]] for at, rows in enumerate(distinct)]
 
-        query, key, value = self._projections("blocks.0", inputs, ("query", "key", "value"))
+        normed = self._norm("blocks.0.attention_norm", torch.cat(inputs, dim=1))
+        query, key, value = (
+            self._linear(f"blocks.0.{name}", normed).split([count, 1, count, 1], dim=1)
+            for name in ("query", "key", "value")
+        )
         keys, values = ([_rows(t[0], a), t[1], _rows(t[2], b), t[3]] for t in (key, value))
         attended = [
             value[0],
@@ -69,37 +73,36 @@ class Stack(nn.Module):
             _attend(_rows(query[2], b), keys[:3], values[:3]),
             _attend(query[3], keys, values),
         ]
-        residuals = [inputs[0], inputs[1], _rows(inputs[2], b), inputs[3]]
-        hidden = [self._rest("blocks.0", *both) for both in zip(residuals, attended, strict=True)]
+        residual = [inputs[0], inputs[1].expand_as(inputs[0]), _rows(inputs[2], b)]
+        residual.append(inputs[3].expand_as(residual[2]))
+        hidden = self._rest("blocks.0", torch.cat(residual, dim=1), torch.cat(attended, dim=1))
 
-        key, value = self._projections("blocks.1", hidden, ("key", "value"))
+        sizes, last = [count, count, problems.count, problems.count], slice(-problems.count, None)
+        normed = self._norm("blocks.1.attention_norm", hidden)
+        key, value = (
+            self._linear(f"blocks.1.{n}", normed).split(sizes, 1) for n in ("key", "value")
+        )
         keys, values = ([_rows(t[0], a), _rows(t[1], a), t[2], t[3]] for t in (key, value))
-        last = self._linear("blocks.1.query", hidden[3], "blocks.1.attention_norm")
-        last = self._rest("blocks.1", hidden[3], _attend(last, keys, values))
-        return self._linear("readout", last, "norm")
-
-    def _projections(
-        self, block: str, inputs: list[Tensor], names: Sequence[str]
-    ) -> list[Sequence[Tensor]]:
-        normed = self._norm(f"{block}.attention_norm", torch.cat(inputs, dim=1))
-        sizes = [rows.shape[1] for rows in inputs]
-        return [self._linear(f"{block}.{name}", normed).split(sizes, dim=1) for name in names]
+        read = _attend(self._linear("blocks.1.query", normed[:, last]), keys, values)
+        hidden = self._rest("blocks.1", hidden[:, last], read)
+        return self._linear("readout", self._norm("norm", hidden))
 
     def _rest(self, block: str, residual: Tensor, attended: Tensor) -> Tensor:
         hidden = residual + self._linear(f"{block}.output", attended)
-        neurons = self._linear(f"{block}.up", hidden, f"{block}.mlp_norm").relu_()
+        neurons = self._linear(f"{block}.up", self._norm(f"{block}.mlp_norm", hidden)).relu()
         return hidden + self._linear(f"{block}.down", neurons)
 
-    def _linear(self, name: str, inputs: Tensor, norm: str | None = None) -> Tensor:
+    def _linear(self, name: str, inputs: Tensor) -> Tensor:
         weight, bias = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
-        inputs = inputs if norm is None else self._norm(norm, inputs)
-        if len(weight) == 1:  # On a CPU the plain product is the faster kernel.
-            return nn.functional.linear(inputs.squeeze(0), weight.squeeze(0), bias.squeeze(0))[None]
+        if len(weight) == 1:  # On a CPU the kernels for one model are faster.
+            return nn.functional.linear(inputs, weight.squeeze(0), bias.squeeze(0))
         return torch.baddbmm(bias[:, None], inputs, weight.mT)
 
     def _norm(self, name: str, inputs: Tensor) -> Tensor:
         scale, shift = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
-        normed = nn.functional.layer_norm(inputs, inputs.shape[-1:])
+        if len(scale) == 1:
+            return nn.functional.layer_norm(inputs, scale.shape[1:], scale[0], shift[0])
+        normed = nn.functional.layer_norm(inputs, scale.shape[1:])
         return torch.addcmul(shift[:, None], normed, scale[:, None])
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.objectives import Loss, Subnetwork
+from lesion.discovery.memory import Loss
+from lesion.discovery.objectives import Subnetwork
 from lesion.discovery.search import search
 from lesion.discovery.settings import Search
 from lesion.dissociation.prepare import AtChance
@@ -73,6 +74,7 @@ class Tail:
     model: nn.Module
     searched: list[str]
     _features: dict[tuple[Stimuli, int | None], Tensor] = field(default_factory=dict)
+    _problems: dict[tuple[str, Rule, int | None], OddOneOut] = field(default_factory=dict)
 
     def problems(self, split: str, rule: Rule, limit: int | None = None) -> OddOneOut:
         stimuli = self.network.data.stimuli(split, rule)
@@ -81,7 +83,12 @@ class Tail:
             self._features[stimuli, limit] = self._through_front(
                 self.network.architecture.inputs(stored)
             )
-        return self.network.data.problems(self.place, split, rule, self._features[stimuli, limit])
+        if (split, rule, limit) not in self._problems:
+            features = self._features[stimuli, limit]
+            self._problems[split, rule, limit] = self.network.data.problems(
+                self.place, split, rule, features
+            )
+        return self._problems[split, rule, limit]
 
     def carried(self, mask: Mask, to: nn.Module) -> Mask:
         return Mask.full(to, "weight", include=self.searched).replace(mask)
@@ -126,6 +133,11 @@ class FindMask(Trial):
 
     def run(self, place: Place) -> Json:
         tail = tail_of(self.network, self.start, place)
+        mask = self._search(tail, place)
+        tail.carried(mask, tail.whole).save(place.folder(self) / "mask.safetensors")
+        return self._validate(tail, mask)
+
+    def _search(self, tail: Tail, place: Place) -> Mask:
         task = tail.problems("train", self.rule, self.items)
 
         def draw_loss(size: int, rng: np.random.Generator) -> Loss:
@@ -135,21 +147,18 @@ class FindMask(Trial):
         objective = Subnetwork(draw_loss, self.penalty)
         found = search(tail.model, layout, objective, self.search, self.seed, self.label)
         mask = Mask(layout, found.scores > 0)
-        if self.network.pruning is not None:  # A weight that pruning took is in no subnetwork.
-            left = self.network.pruning.load(place)
-            mask = mask.replace({site: kept & left[site] for site, kept in mask.items()})
-        tail.carried(mask, tail.whole).save(place.folder(self) / "mask.safetensors")
+        if self.network.pruning is None:
+            return mask
+        left = self.network.pruning.load(place)  # A weight that pruning took is in no subnetwork.
+        return mask.replace({site: kept & left[site] for site, kept in mask.items()})
 
+    def _validate(self, tail: Tail, mask: Mask, limit: int | None = None) -> Json:
         with masked(tail.model, mask):
-            alone = tail.problems("validation", self.rule).evaluate(tail.model)["accuracy"]
+            alone = tail.problems("validation", self.rule, limit).evaluate(tail.model)["accuracy"]
         with masked(tail.model, ~mask):
-            ablated = self.evaluate(tail, "validation")
-        return {
-            "alone": alone,
-            "ablated": ablated,
-            "active": (~mask).removed,
-            "maskable": layout.size,
-        }
+            ablated = self.evaluate(tail, "validation", limit)
+        sizes = {"active": (~mask).removed, "maskable": mask.layout.size}
+        return {"alone": alone, "ablated": ablated, **sizes}
 
     def rehearse(self, device: torch.device) -> tuple[Json, float]:
         seen = self.search.steps * self.search.batch_size + 2 * self.network.data.sizes[1]
@@ -160,10 +169,11 @@ class FindMask(Trial):
     def load(self, place: Place) -> Mask:
         return Mask.load(place.folder(self) / "mask.safetensors")
 
-    def evaluate(self, tail: Tail, split: str) -> Json:
+    def evaluate(self, tail: Tail, split: str, limit: int | None = None) -> Json:
         rules = _TARGET_AND_OTHER[self.rule]
         return {
-            side: tail.problems(split, rule).evaluate(tail.model) for side, rule in rules.items()
+            side: tail.problems(split, rule, limit).evaluate(tail.model)
+            for side, rule in rules.items()
         }
 
 

@@ -12,6 +12,7 @@ from lesion.runs.trials import Results, Trial
 from lesion.studies.subroutines.base import Pretrain, TrainBase
 from lesion.studies.subroutines.masks import FindMask, Judge, Network, ScoreMask
 from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.race import finalists
 from lesion.studies.subroutines.settings import Language, Settings, Vision
 from lesion.studies.subroutines.stimuli import BLOCK, Data
 
@@ -150,7 +151,7 @@ class Plan:
             architecture=architecture, data=data, training=training, batch_size=views, seed=0
         )
 
-    def _grid(
+    def grid(
         self, network: Network, rule: Literal["a", "b", "both"], starts: Sequence[int]
     ) -> list[FindMask]:
         settings = self.settings
@@ -179,24 +180,28 @@ class Plan:
             )
         ]
 
+    def _merits(self, trials: list[FindMask]) -> list[tuple[bool, float]] | None:
+        if len(self._done(trials)) < len(trials):
+            return None
+        return [mended_merit(self.results[trial], self.settings.gate) for trial in trials]
+
     def _examine(self, model: str, base: TrainBase) -> None:
         settings = self.settings
         untrained = Network(architecture=base.architecture, data=base.data, seed=base.seed)
         trained = untrained.model_copy(update={"base": base})
         if settings.pruned:
-            pruning = self._best(self._grid(trained, "both", [0]), lambda found: found["alone"])
+            pruning = self._best(self.grid(trained, "both", [0]), lambda found: found["alone"])
             if pruning is None:
                 return
             self.prunings.append((model, pruning))
             trained = trained.model_copy(update={"pruning": pruning})
 
         # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
-        grids = {
-            (network, rule): self._grid(network, rule, settings.starts)
-            for network in (trained, untrained)
-            for rule in ("a", "b")
-        }
-        for (network, _), grid in grids.items():
+        rules: tuple[Literal["a", "b"], ...] = ("a", "b")
+        for network, rule in itertools.product((trained, untrained), rules):
+            every = self.grid(network, rule, settings.starts)
+            if not (grid := finalists(every, self._merits) if settings.race else every):
+                continue
             if mended := self._best(grid, lambda found: mended_merit(found, settings.gate)):
                 self._measure("mended", model, mended)
             if network is trained and (

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from lesion.studies.subroutines.networks import VISION_MODELS
 from lesion.studies.subroutines.stimuli import BLOCK
-from lesion.value import Value
+from lesion.value import Value, added
 
 Count = Annotated[int, Field(ge=1)]
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]
@@ -45,6 +45,7 @@ class Settings(Value):
     initial_scores: tuple[float, ...] = Field(default=(-0.05, 0, 0.05, 0.1), min_length=1)
     starts: tuple[int, ...] = Field(default=(0, -2, -1), min_length=1)
     penalty: float = Field(default=1e-8, ge=0)
+    race: bool = added(False)
     pruned: bool = False
 
     verdict_steps: int = Field(default=60, ge=0)

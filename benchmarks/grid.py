@@ -1,0 +1,126 @@
+"""The published grid of 24 settings for one subroutine, on each `laptop` model."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.measure import Measured, timed, with_peak_bytes
+from benchmarks.peer import Peer, names_in, plain, separate_loss
+from lesion import OddOneOut, masked
+from lesion.models.encoders import matrices, split_at
+from lesion.progress import track
+from lesion.runs.folder import Json, claimed
+from lesion.runs.trials import Place, Results, Trial, run_trials
+from lesion.studies.study import Study
+from lesion.studies.subroutines.masks import FindMask, Network, tail_of
+from lesion.studies.subroutines.plan import SHARPNESS, Plan
+from lesion.studies.subroutines.presets import LANGUAGE, VISION
+from lesion.studies.subroutines.race import finalists
+
+PLACE = Place(Path("runs/bench-models").resolve(), torch.device("cpu"))
+# Problems in one of the peer's steps, as published.
+PEER_BATCH = 64
+# The peer ends a setting once its validation accuracy is this near to ours.
+SAME_QUALITY = 0.02
+CHECKS = 8
+
+
+def run() -> Measured:
+    details = {study.name: _compare(study) for study in (LANGUAGE, VISION)}
+    ratios = {f"search_{name}": found["ratio"] for name, found in details.items()}
+    if short := [n for n, f in details.items() if f["ours"]["test"] < f["peer"]["test"] - 0.03]:
+        raise SystemExit(f"our mask is over 0.03 worse than the peer's on {short}: {details}")
+    return {"search": min(ratios.values()), **ratios}, details
+
+
+def _compare(study: Study) -> Json:
+    grid = grid_of(study)
+    ours, our_bytes = with_peak_bytes(search_ours, grid, True)
+    unraced, _ = with_peak_bytes(search_ours, grid, False)
+    peer, peer_bytes = with_peak_bytes(search_peer, grid, ours["validation"] - SAME_QUALITY)
+    return {
+        "ratio": peer["seconds"] / ours["seconds"],
+        "ours": {**ours, "megabytes": our_bytes >> 20},
+        "ours_without_race": unraced,
+        "peer": {**peer, "megabytes": peer_bytes >> 20},
+    }
+
+
+def grid_of(study: Study) -> list[FindMask]:
+    """For the first subroutine of the first task. Its base model is trained once, and kept."""
+    laptop, paper = study.presets["laptop"], study.presets["paper"]
+    published = paper.model_dump(include={"starts", "mask_learning_rates", "initial_scores"})
+    first = {"tasks": laptop.tasks[:1], "base_seeds": 1, "verdict_steps": 0}
+    settings = laptop.model_copy(update={**published, **first})
+
+    def until_trained(results: Results) -> list[Trial]:
+        return [t for t in Plan(settings, results).trials if not isinstance(t, FindMask)]
+
+    with claimed(PLACE.root, {"benchmark": "grid"}), ThreadPoolExecutor(1) as executor:
+        plan = Plan(settings, run_trials(PLACE.root, until_trained, executor, "cpu").results)
+    base = plan.bases[0].trial
+    network = Network(architecture=base.architecture, data=base.data, seed=base.seed, base=base)
+    return plan.grid(network, "a", settings.starts)
+
+
+def search_ours(grid: list[FindMask], race: bool) -> Json:
+    def accuracies(trials: list[FindMask]) -> list[float]:
+        return [trial.run(PLACE)["alone"] for trial in trials]
+
+    def choose() -> tuple[float, FindMask]:
+        left = finalists(grid, accuracies) if race else grid
+        return max(zip(accuracies(left), left, strict=True), key=lambda pair: pair[0])
+
+    grid[0].network.load(PLACE)  # Imports the model's code, which neither side is timed on.
+    (validation, best), seconds = timed(choose)
+    tail = tail_of(best.network, best.start, PLACE)
+    with masked(tail.model, tail.carried(best.load(PLACE), tail.model)):
+        test = tail.problems("test", "a").evaluate(tail.model)["accuracy"]
+    return {"seconds": seconds, "setting": best.setting, "validation": validation, "test": test}
+
+
+def search_peer(grid: list[FindMask], enough: float, batch: int = PEER_BATCH) -> Json:
+    network = grid[0].network
+    encoder = network.load(PLACE).eval()
+    model, runs = plain(encoder), []
+    train, validation, test = (
+        _problems(network, split, limit)
+        for split, limit in (("train", grid[0].items), ("validation", None), ("test", None))
+    )
+    for trial in track(grid, "the peer's settings"):
+        weights = names_in(model, encoder, matrices(split_at(encoder, trial.start)[1]))
+        peer = Peer(
+            model, weights, trial.search.initial_score, trial.search.learning_rate, trial.penalty
+        )
+        reached, seconds = timed(partial(_train, peer, trial, train, validation, enough, batch))
+        found = {"setting": trial.setting, "validation": reached}
+        runs.append({**found, "test": test.evaluate(peer)["accuracy"], "seconds": seconds})
+    return {
+        **max(runs, key=lambda found: found["validation"]),
+        "seconds": sum(found["seconds"] for found in runs),
+        "settings_that_stopped_early": sum(found["validation"] >= enough for found in runs),
+        "settings": runs,
+    }
+
+
+def _problems(network: Network, split: str, limit: int | None) -> OddOneOut:
+    stored = network.data.stimuli(split, "a").load(PLACE)["stimuli"][:limit]
+    return network.data.problems(PLACE, split, "a", network.architecture.inputs(stored))
+
+
+def _train(
+    peer: Peer, trial: FindMask, train: OddOneOut, validation: OddOneOut, enough: float, batch: int
+) -> float:
+    """Our schedule and our problems, with the four stimuli of each encoded for it alone."""
+    rng, steps = np.random.default_rng(0), trial.search.steps
+    for step in range(steps):
+        peer.circuit.temperature = SHARPNESS[1] ** (step / (steps - 1))
+        stimuli = train.stimuli[train.problems[rng.choice(len(train), batch)].ravel()]
+        peer.step(separate_loss(peer(stimuli)))
+        due = (step + 1) % (steps // CHECKS) == 0
+        if due and (reached := validation.evaluate(peer)["accuracy"]) >= enough:
+            break
+    return reached

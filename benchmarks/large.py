@@ -1,0 +1,41 @@
+"""Peak memory of a neuron search on a randomly initialised Llama of a billion parameters."""
+
+import numpy as np
+import torch
+from transformers import LlamaConfig, LlamaForSequenceClassification
+
+from benchmarks.measure import Measured, with_peak_bytes
+from lesion import Classify, Mask, Search, masked
+from lesion.discovery.objectives import Knockout
+from lesion.discovery.preflight import working_sites
+from lesion.discovery.search import search
+from lesion.masks.select import Ranking
+from lesion.masks.state import frozen
+from lesion.runs.folder import Json
+from lesion.tasks.pool import Pool
+
+# One default batch of each task. Held at once, its activations would be near the weights' size.
+ITEMS, TOKENS = Search().batch_size, 32
+_SHAPE = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+
+
+def run() -> Measured:
+    details, peak = with_peak_bytes(_search)
+    details["peak_megabytes"] = peak >> 20
+    return {"memory_over_weights_1b": peak / 2**20 / details["weight_megabytes"]}, details
+
+
+def _search() -> Json:
+    config = LlamaConfig(**_SHAPE, num_key_value_heads=8, pad_token_id=0)
+    model = LlamaForSequenceClassification(config)
+    task = Classify(torch.randint(1, 32_000, (ITEMS, TOKENS)), torch.arange(ITEMS) % 2)
+    items = np.arange(ITEMS)
+    with frozen(model):
+        pool = Pool(model, {"task": task})
+        layout = working_sites(model, Mask.full(model).layout, pool, items[:2])
+        objective = Knockout(pool, pool.score(model, items), items, [])
+        found = search(model, layout, objective, Search(steps=2), 0, "search")
+        with masked(model, ~Ranking(layout, found.scores).top(0.5)):
+            pool.score(model, items[:2])
+    parameters = sum(weight.numel() for weight in model.parameters())
+    return {"parameters": parameters, "weight_megabytes": 4 * parameters >> 20}

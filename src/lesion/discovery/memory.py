@@ -1,0 +1,129 @@
+"""Backward passes that hold a bounded amount of activations."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from lesion.masks.state import diverted
+
+# The budget is this share of the weights, and at least this much.
+SHARE_OF_WEIGHTS = 0.15
+LEAST_BYTES = 2**29
+
+# After a pass that used so little of the budget, the counting is not worth its time.
+_NO_DANGER = 1 / 256
+
+Loss = Callable[[nn.Module], Tensor]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A loss that is a mean over `items`, and so can be taken a few at a time."""
+
+    over: Callable[[np.ndarray, nn.Module], Tensor]
+    items: np.ndarray
+
+    def __call__(self, model: nn.Module) -> Tensor:
+        return self.over(self.items, model)
+
+
+class _OverBudget(Exception):
+    pass
+
+
+class Backward:
+    """When a `Mean` goes over the budget, it and all later ones are taken in smaller batches.
+
+    If one item is still too much, the model's blocks are checkpointed.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        weights = sum(parameter.nbytes for parameter in model.parameters())
+        self._model, self._budget = model, max(LEAST_BYTES, SHARE_OF_WEIGHTS * weights)
+        self._counting = True
+        self.batch_size: int | None = None
+        self.checkpointing = False
+
+    def __call__(
+        self, term: Loss, within: Callable[[], AbstractContextManager[Any]] = nullcontext
+    ) -> None:
+        """Each forward pass and its backward pass run in a fresh `within()`."""
+        if not isinstance(term, Mean):
+            with within():
+                _backward(term(self._model))
+            return
+        left = term.items
+        while len(left):
+            batch = left[: self.batch_size]
+            try:
+                with within(), _checkpointed(self._model) if self.checkpointing else nullcontext():
+                    with self._counted() if self._counting else nullcontext():
+                        loss = term.over(batch, self._model)
+                    _backward(loss * (len(batch) / len(term.items)))
+            except _OverBudget:
+                self.batch_size = max(1, len(batch) // 2)
+                if len(batch) == 1:
+                    self.checkpointing, self._counting = True, False
+            else:
+                left = left[len(batch) :]
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        seen = {weight.untyped_storage().data_ptr() for weight in self._model.parameters()}
+        held = 0
+
+        def pack(tensor: Tensor) -> tuple[Tensor, int]:
+            nonlocal held
+            if tensor.layout == torch.strided:
+                storage = tensor.untyped_storage()
+                held += storage.nbytes() * (storage.data_ptr() not in seen)
+                seen.add(storage.data_ptr())
+            if held > self._budget:
+                raise _OverBudget
+            return tensor.detach(), tensor._version
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, _unpack):
+            yield
+        self._counting = held > _NO_DANGER * self._budget or self.batch_size is not None
+
+
+def _backward(loss: Tensor) -> None:
+    if loss.requires_grad:  # A task may use none of the sites.
+        loss.backward()
+
+
+def _unpack(packed: tuple[Tensor, int]) -> Tensor:
+    tensor, version = packed
+    if tensor._version != version:  # Autograd makes this check itself only without hooks.
+        raise RuntimeError("the model changed in place a tensor that its gradient needs")
+    return tensor
+
+
+@contextmanager
+def _checkpointed(model: nn.Module) -> Iterator[None]:
+    """The blocks are the children of the list or sequence that has the most parameters."""
+    lists = [m for m in model.modules() if isinstance(m, (nn.ModuleList, nn.Sequential))]
+    largest = max(lists, key=lambda m: sum(map(torch.numel, m.parameters())), default=None)
+    with ExitStack() as undo:
+        config: Any = getattr(model, "config", None)
+        if getattr(config, "use_cache", False):  # A second run would add to the cache again.
+            undo.callback(setattr, config, "use_cache", True)
+            config.use_cache = False
+        for block in largest.children() if largest else ():
+            if any(True for _ in block.parameters()):
+                undo.enter_context(diverted(block, partial(_recomputed, block, block.forward)))
+        yield
+
+
+def _recomputed(block: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # A part of the block that is being replayed now would not be during the recomputation.
+    if any("forward" in vars(part) for part in block.modules() if part is not block):
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)

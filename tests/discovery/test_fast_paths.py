@@ -1,0 +1,275 @@
+"""Each way of saving time or memory gives what the plain way does."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from tiny import build, snapshot
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from lesion import Classify, Mask, OddOneOut, Pairs, Search, dissociate, masked
+from lesion.discovery import memory, survey
+from lesion.discovery.ablations import Ablator
+from lesion.discovery.gradient import gate_gradient
+from lesion.discovery.methods import ContinuousSparsification
+from lesion.discovery.objectives import Knockout, mean_margin
+from lesion.discovery.search import _learn
+from lesion.masks.state import frozen
+from lesion.tasks import front as fronts
+from lesion.tasks.front import handling
+from lesion.tasks.pool import Pool
+
+FAMILIES = ["gpt2", "neox", "llama", "gemma2", "bert", "vit", "resnet"]
+ITEMS = np.arange(12)
+
+
+@pytest.fixture(autouse=True)
+def _tiny_fronts_count(monkeypatch):
+    monkeypatch.setattr(survey, "MIN_WORK", 1)
+
+
+def pool_for(model, family):
+    if family in ("vit", "resnet"):
+        return Pool(model, {"a": Classify(torch.randn(12, 3, 16, 16), ITEMS % 2)})
+    rows = [{"prompt": f"The {'old ' * (i % 4)}w{i}", "good": "runs", "bad": "walk"} for i in ITEMS]
+    return Pool(model, {"a": Pairs(rows, tiny.tokenizer(masked=family == "bert"))})
+
+
+def last_site(model, unit="neuron"):
+    return Mask.full(model, unit, include=list(Mask.full(model, unit))[-1]).layout
+
+
+def assert_close(found, expected):
+    assert expected.any()
+    torch.testing.assert_close(found, expected, atol=1e-4 * float(expected.abs().max()), rtol=0)
+
+
+def gradient(model, layout, pool, backward=None, items=ITEMS):
+    gates = torch.linspace(0.2, 1, layout.size)
+    return gate_gradient(model, layout, gates, [mean_margin(pool, items)], backward)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_front_runs_once_and_changes_no_gradient_or_score(family):
+    model = build(family)
+    before, layout, batch = snapshot(model), last_site(model), np.array([9, 2, 2, 7, 4])
+    mask, calls = Mask(layout, torch.arange(layout.size) % 2 == 0), []
+    first = next(m for m in model.modules() if type(m).__name__ in ("Linear", "Conv1D", "Conv2d"))
+
+    def measured():
+        with masked(model, mask):
+            scores = pool.margins(model, batch)
+        return scores, gradient(model, layout, pool, items=batch)
+
+    with frozen(model):
+        pool = pool_for(model, family)
+        plain = measured()
+        with handling(model, survey.find_front(model, layout, pool)):
+            pool.score(model, ITEMS)
+            with first.register_forward_hook(lambda *_: calls.append(1)):
+                replayed = measured()
+    assert not calls
+    for found, expected in zip(replayed, plain, strict=True):
+        assert_close(found, expected)
+    assert snapshot(model) == before
+
+
+class Awkward(nn.Module):
+    def __init__(self, habit):
+        super().__init__()
+        self.habit = habit
+        self.one, self.two, self.up, self.down = (nn.Linear(6, 6) for _ in range(4))
+
+    def forward(self, inputs):
+        early = self.one(inputs)
+        if self.habit == "reads the masked weight early":
+            early = early + nn.functional.linear(early, self.down.weight)
+        if self.habit == "mixes the batch":
+            early = early - early.mean(dim=0)
+        if self.habit == "runs a layer twice":
+            early = self.one(early)
+        later = self.two(early)
+        if self.habit == "works in place":
+            later += 1
+        output = self.down(self.up(later).relu_())
+        if self.habit == "has a long skip":
+            return output + early
+        return output + (early > 0) if self.habit == "reads without a gradient" else output
+
+
+@pytest.mark.parametrize("unit", ["neuron", "weight"])
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "reads the masked weight early",
+        "mixes the batch",
+        "runs a layer twice",
+        "works in place",
+        "has a long skip",
+        "reads without a gradient",
+    ],
+)
+def test_an_awkward_model_is_replayed_rightly_or_not_at_all(habit, unit):
+    model = Awkward(habit)
+    where = {"sites": ["down"]} if unit == "neuron" else {"include": "down.weight"}
+    layout = Mask.full(model, unit, **where).layout
+    mask = Mask(layout, torch.arange(layout.size) % 2 == 0)
+    with frozen(model):
+        pool = Pool(model, {"a": Classify(torch.randn(12, 6), ITEMS % 6)})
+        with masked(model, mask):
+            plain = pool.margins(model, ITEMS[5:])
+        with survey.front_kept(model, layout, pool):
+            pool.score(model, ITEMS)
+            with masked(model, mask):
+                assert_close(pool.margins(model, ITEMS[5:]), plain)
+
+
+def test_past_its_budget_the_front_stores_no_more(monkeypatch):
+    model = build("resnet")
+    with frozen(model):
+        pool = pool_for(model, "resnet")
+        front, plain = survey.find_front(model, last_site(model), pool), pool.margins(model, ITEMS)
+        monkeypatch.setattr(fronts, "MAX_BYTES", 1)
+        with handling(model, front):
+            pool.margins(model, ITEMS[:3])
+            stored = front.bytes
+            assert_close(pool.margins(model, ITEMS), plain)
+    assert front.bytes == stored > 0
+
+
+@pytest.mark.parametrize("objective", ["knockout", "keep"])
+def test_a_dissociation_finds_the_same_masks_with_and_without_the_front(monkeypatch, objective):
+    identity = nn.Linear(2, 2, bias=False)
+    nn.init.eye_(identity.weight)
+    model, calls = nn.Sequential(nn.Sequential(identity), *tiny.planted()), []
+    identity.register_forward_hook(lambda module, *_: calls.append(module is identity))
+    options = {"sites": ["3"], "mask_seeds": 2, "search": Search(steps=8), "progress": False}
+    fast = dissociate(model, tiny.sign_tasks(), objective=objective, **options)
+    few = sum(calls)
+    monkeypatch.setattr(survey, "MIN_WORK", np.inf)
+    plain = dissociate(model, tiny.sign_tasks(), objective=objective, **options)
+    assert (fast.seed_masks, fast.summary["tasks"]) == (plain.seed_masks, plain.summary["tasks"])
+    assert few < sum(calls) / 5
+
+
+def test_two_tasks_of_pairs_in_one_pass_give_the_loss_of_each_on_its_own():
+    model, tokenizer = build("neox"), tiny.tokenizer()
+    tasks = {
+        good: Pairs(
+            [{"prompt": f"w{i}", "good": good, "bad": "is"} for i in range(size)], tokenizer
+        )
+        for good, size in (("are", 5), ("walked", 7))
+    }
+    with frozen(model):
+        pool = Pool(model, tasks)
+        target, other = (task.margins(model, range(len(task))) for task in tasks.values())
+        objective = Knockout(pool, np.full(12, 3.0), ITEMS[:5], [ITEMS[5:]])
+        found = sum(term(model) for term in objective.draw(24, np.random.default_rng(0)))
+    entropy = nn.functional.binary_cross_entropy_with_logits
+    as_before = torch.full((7,), 3.0).sigmoid()
+    assert_close(found, entropy(target, torch.full((5,), 0.5)) + 2 * entropy(other, as_before))
+
+
+def with_budget(monkeypatch, size):
+    monkeypatch.setattr(memory, "LEAST_BYTES", size)
+    monkeypatch.setattr(memory, "SHARE_OF_WEIGHTS", 0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("unit", ["neuron", "weight"])
+def test_small_batches_and_checkpoints_give_the_whole_gradient(monkeypatch, family, unit):
+    model = build(family)
+    before, layout = snapshot(model), Mask.full(model, unit).layout
+    with frozen(model):
+        pool = pool_for(model, family)
+        plain, modes = gradient(model, layout, pool), set()
+        for size in (2**16, 2**15, 1):
+            with_budget(monkeypatch, size)
+            assert_close(gradient(model, layout, pool, backward := memory.Backward(model)), plain)
+            modes.add((backward.batch_size, backward.checkpointing))
+    assert (1, True) in modes
+    assert any(not checkpointing for _, checkpointing in modes)
+    assert snapshot(model) == before
+
+
+def test_checkpoints_run_the_blocks_again_and_get_along_with_the_front(monkeypatch):
+    model, calls = build("llama", num_labels=2), []
+    layout = Mask.full(model, include="*layers.1.*").layout
+    with frozen(model):
+        pool = pool_for(model, "llama")
+        plain = gradient(model, layout, pool)
+        with_budget(monkeypatch, 1)
+        with survey.front_kept(model, layout, pool):
+            pool.score(model, ITEMS)
+            assert_close(gradient(model, layout, pool), plain)
+        backward = memory.Backward(model)
+        gradient(model, layout, pool, backward, ITEMS[:1])
+        model.model.layers[1].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+        gradient(model, layout, pool, backward, ITEMS[:1])
+    assert len(calls) == 2
+
+
+def test_mean_ablation_is_the_same_under_a_small_budget(monkeypatch):
+    model = build("resnet")
+    layout, scores = Mask.full(model).layout, []
+    mask = Mask(layout, torch.arange(layout.size) % 5 > 0)
+    with frozen(model):
+        pool = pool_for(model, "resnet")
+        for size in (2**30, 1):
+            with_budget(monkeypatch, size)
+            with Ablator(model, layout, pool, ITEMS).applied(mask, "mean", 0):
+                scores.append(pool.margins(model, ITEMS))
+    assert_close(*scores)
+
+
+class Waits(TorchDispatchMode):
+    """Notes the copies that would stall a GPU. Reading a value off a meta tensor raises anyway."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        options = options or {}
+        if function is torch.ops.aten._to_copy.default:
+            moves = options.get("device", arguments[0].device) != arguments[0].device
+            self.found += [function] * (moves and not options.get("non_blocking"))
+        if function is torch.ops.aten.index.Tensor and arguments[0].is_meta:
+            self.found += [function for at in arguments[1] if at is not None and not at.is_meta]
+        return function(*arguments, **options)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "classify", "odd one out"])
+@pytest.mark.parametrize("device", ["meta", "cuda"])
+def test_a_step_never_waits_for_the_device(kind, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    model, inputs = tiny.planted(), torch.randn(12, 2)
+    task = (
+        Classify(inputs, ITEMS % 2)
+        if kind == "classify"
+        else OddOneOut(inputs, ITEMS < 9, ITEMS < 9)
+    )
+    pool = Pool(model, {"a": task})
+    if kind == "pairs":
+        pool = pool_for(model := build("neox"), "neox")
+    layout, settings = Mask.full(model).layout, Search(steps=2, batch_size=4)
+    objective = Knockout(pool, np.ones(len(pool)), ITEMS[:6], [ITEMS[6:]])
+    gate = ContinuousSparsification(settings, torch.Generator())
+    with frozen(model.to(device)), Waits() as waits, strictly(device):
+        scores = _learn(model, layout, objective, gate, settings, np.random.default_rng(0), None)
+    assert (scores.device.type, waits.found) == (device, [])
+
+
+@contextmanager
+def strictly(device):
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
