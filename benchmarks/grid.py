@@ -1,7 +1,7 @@
 """The published grid of 24 settings for one subroutine, on each `laptop` model."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,9 @@ from lesion.studies.study import Study
 from lesion.studies.subroutines.masks import FindMask, Network, tail_of
 from lesion.studies.subroutines.plan import SHARPNESS, Plan
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
-from lesion.studies.subroutines.race import finalists
+from lesion.studies.subroutines.race import race
 
 PLACE = Place(Path("runs/bench-models").resolve(), torch.device("cpu"))
-# Problems in one of the peer's steps, as published.
-PEER_BATCH = 64
 # The peer ends a setting once its validation accuracy is this near to ours.
 SAME_QUALITY = 0.02
 CHECKS = 8
@@ -38,7 +36,8 @@ def run() -> Measured:
 
 def _compare(study: Study) -> Json:
     grid = grid_of(study)
-    ours, our_bytes = with_peak_bytes(search_ours, grid, True)
+    repeats = [with_peak_bytes(search_ours, grid, True) for _ in range(3)]
+    ours, our_bytes = sorted(repeats, key=lambda repeat: repeat[0]["seconds"])[1]
     unraced, _ = with_peak_bytes(search_ours, grid, False)
     peer, peer_bytes = with_peak_bytes(search_peer, grid, ours["validation"] - SAME_QUALITY)
     return {
@@ -66,23 +65,26 @@ def grid_of(study: Study) -> list[FindMask]:
     return plan.grid(network, "a", settings.starts)
 
 
-def search_ours(grid: list[FindMask], race: bool) -> Json:
-    def accuracies(trials: list[FindMask]) -> list[float]:
-        return [trial.run(PLACE)["alone"] for trial in trials]
+def search_ours(grid: list[FindMask], racing: bool) -> Json:
+    @cache
+    def accuracy(trial: FindMask) -> float:
+        return trial.run(PLACE)["alone"]
 
-    def choose() -> tuple[float, FindMask]:
-        left = finalists(grid, accuracies) if race else grid
-        return max(zip(accuracies(left), left, strict=True), key=lambda pair: pair[0])
+    def choose() -> FindMask:
+        return (
+            race(grid, lambda some: [*map(accuracy, some)]) if racing else max(grid, key=accuracy)
+        )
 
     grid[0].network.load(PLACE)  # Imports the model's code, which neither side is timed on.
-    (validation, best), seconds = timed(choose)
+    best, seconds = timed(choose)
     tail = tail_of(best.network, best.start, PLACE)
     with masked(tail.model, tail.carried(best.load(PLACE), tail.model)):
-        test = tail.problems("test", "a").evaluate(tail.model)["accuracy"]
-    return {"seconds": seconds, "setting": best.setting, "validation": validation, "test": test}
+        test = tail.problems("test", best.rule).evaluate(tail.model)["accuracy"]
+    found = {"setting": best.setting, "steps": best.search.steps, "validation": accuracy(best)}
+    return {**found, "test": test, "seconds": seconds}
 
 
-def search_peer(grid: list[FindMask], enough: float, batch: int = PEER_BATCH) -> Json:
+def search_peer(grid: list[FindMask], enough: float) -> Json:
     network = grid[0].network
     encoder = network.load(PLACE).eval()
     model, runs = plain(encoder), []
@@ -95,7 +97,7 @@ def search_peer(grid: list[FindMask], enough: float, batch: int = PEER_BATCH) ->
         peer = Peer(
             model, weights, trial.search.initial_score, trial.search.learning_rate, trial.penalty
         )
-        reached, seconds = timed(partial(_train, peer, trial, train, validation, enough, batch))
+        reached, seconds = timed(partial(_train, peer, trial, train, validation, enough))
         found = {"setting": trial.setting, "validation": reached}
         runs.append({**found, "test": test.evaluate(peer)["accuracy"], "seconds": seconds})
     return {
@@ -112,10 +114,10 @@ def _problems(network: Network, split: str, limit: int | None) -> OddOneOut:
 
 
 def _train(
-    peer: Peer, trial: FindMask, train: OddOneOut, validation: OddOneOut, enough: float, batch: int
+    peer: Peer, trial: FindMask, train: OddOneOut, validation: OddOneOut, enough: float
 ) -> float:
-    """Our schedule and our problems, with the four stimuli of each encoded for it alone."""
-    rng, steps = np.random.default_rng(0), trial.search.steps
+    """Our schedule, and as many stimuli a step: four for each problem, as published."""
+    rng, steps, batch = np.random.default_rng(0), trial.search.steps, trial.search.batch_size // 4
     for step in range(steps):
         peer.circuit.temperature = SHARPNESS[1] ** (step / (steps - 1))
         stimuli = train.stimuli[train.problems[rng.choice(len(train), batch)].ravel()]

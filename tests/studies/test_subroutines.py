@@ -21,7 +21,7 @@ from lesion.studies.catalogue import find
 from lesion.studies.subroutines import masks
 from lesion.studies.subroutines.networks import Architecture
 from lesion.studies.subroutines.plan import Plan
-from lesion.studies.subroutines.race import finalists
+from lesion.studies.subroutines.race import Heat, race
 
 
 @pytest.mark.parametrize(
@@ -143,34 +143,45 @@ def test_keeping_the_frozen_blocks_output_changes_nothing(tmp_path, in_process, 
     assert np.allclose(fast.select_dtypes("number"), plain.select_dtypes("number"), atol=1e-3)
 
 
-def test_a_race_keeps_the_best_fifth_of_each_round():
-    settings = find("language").presets["paper"]
-    plan = Plan(settings, {})
+def raced(accuracy):
+    """The winner on the published grid at the laptop's length, and the steps spent on the way."""
+    published = {"starts": (0, -2, -1), "initial_scores": (-0.05, 0, 0.05, 0.1)}
+    laptop = find("language").presets["laptop"]
+    settings = laptop.model_copy(update={**published, "mask_learning_rates": (1e-2, 1e-4)})
+    plan, ran = Plan(settings, {}), set()
     architecture = Architecture(name="small-bert", side=None)
     network = masks.Network(architecture=architecture, data=plan.data["agreement-sg"], seed=0)
-    grid, rounds = plan.grid(network, "a", settings.starts), []
+    grid = plan.grid(network, "a", settings.starts)
+    assert race(grid, lambda trials: None) is None
+    winner = race(grid, lambda trials: ran.update(trials) or [*map(accuracy, trials)])
+    assert not isinstance(winner, Heat)
+    return winner, sum(t.search.steps for t in ran) / sum(t.search.steps for t in grid)
 
-    def merits(heats):
-        rounds.append(heats)
-        return [(h.start, h.search.learning_rate, -abs(h.search.initial_score)) for h in heats]
 
-    assert [trial.setting for trial in finalists(grid, merits)] == ["start 0, rate 0.01, score 0"]
-    assert [len(heats) for heats in rounds] == [24, 5]
-    full, short = grid[0].search, rounds[0][0].search
-    assert short.steps * short.learning_rate == pytest.approx(full.steps * full.learning_rate)
-    assert finalists(grid, lambda heats: None) is None
+def test_a_race_ends_early_when_a_short_search_is_good_enough():
+    winner, cost = raced(
+        lambda t: 0.99 - 0.1 * (t.start != -2) - abs(t.search.initial_score - 0.05)
+    )
+    assert (winner.setting, winner.search.steps) == ("start -2, rate 0.04, score 0.05", 32)
+    assert cost < 1 / 30
+
+
+def test_a_race_finds_a_setting_that_no_single_factor_points_to():
+    winner, cost = raced(lambda t: 0.95 if (t.start, t.search.initial_score) == (0, 0.1) else 0.3)
+    assert winner.setting == "start 0, rate 0.01, score 0.1"
+    assert cost < 1 / 3
 
 
 def test_the_winner_of_a_race_has_the_mask_that_the_whole_grid_gives_it(tmp_path, in_process):
     flags = {"base_seeds": "1", "initial_scores": "0,0.01"}
     smoke("language", tmp_path / "plain", **flags)
-    smoke("language", tmp_path / "raced", race="true", **flags)
-    raced, plain = ([*(tmp_path / n).glob("trials/*/mask.safetensors")] for n in ("raced", "plain"))
-    assert 0 < len(raced) < len(plain)
-    for path in raced:
-        assert Mask.load(path) == Mask.load(
-            tmp_path / "plain" / path.relative_to(tmp_path / "raced")
+    _, table = smoke("language", tmp_path / "raced", race="true", **flags)
+    assert len(table) == 8
+    for trial in table["trial"]:
+        found = (
+            tmp_path / run / "trials" / trial / "mask.safetensors" for run in ("raced", "plain")
         )
+        assert Mask.load(next(found)) == Mask.load(next(found))
 
 
 def test_settings_that_came_later_leave_older_runs_their_names():

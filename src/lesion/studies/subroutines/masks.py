@@ -100,9 +100,14 @@ class Tail:
         return torch.cat([self.front(batch.to(self.place.device)) for batch in inputs.split(256)])
 
 
+@lru_cache(maxsize=1)
+def _frozen(network: Network, place: Place) -> nn.Sequential:
+    return network.load(place).eval().requires_grad_(False)
+
+
 @lru_cache(maxsize=3)
 def tail_of(network: Network, start: int, place: Place) -> Tail:
-    whole = network.load(place).eval().requires_grad_(False)
+    whole = _frozen(network, place)
     front, back = split_at(whole, start)
     sample = network.data.stimuli("test", "both").load(place)["stimuli"][:BLOCK]
     size = front(network.architecture.inputs(sample).to(place.device))[0].nbytes
@@ -135,7 +140,10 @@ class FindMask(Trial):
         tail = tail_of(self.network, self.start, place)
         mask = self._search(tail, place)
         tail.carried(mask, tail.whole).save(place.folder(self) / "mask.safetensors")
-        return self._validate(tail, mask)
+        with masked(tail.model, ~mask):
+            ablated = self.evaluate(tail, "validation")
+        sizes = {"active": (~mask).removed, "maskable": mask.layout.size}
+        return {"alone": self._alone(tail, mask), "ablated": ablated, **sizes}
 
     def _search(self, tail: Tail, place: Place) -> Mask:
         task = tail.problems("train", self.rule, self.items)
@@ -152,13 +160,9 @@ class FindMask(Trial):
         left = self.network.pruning.load(place)  # A weight that pruning took is in no subnetwork.
         return mask.replace({site: kept & left[site] for site, kept in mask.items()})
 
-    def _validate(self, tail: Tail, mask: Mask, limit: int | None = None) -> Json:
+    def _alone(self, tail: Tail, mask: Mask, limit: int | None = None) -> float:
         with masked(tail.model, mask):
-            alone = tail.problems("validation", self.rule, limit).evaluate(tail.model)["accuracy"]
-        with masked(tail.model, ~mask):
-            ablated = self.evaluate(tail, "validation", limit)
-        sizes = {"active": (~mask).removed, "maskable": mask.layout.size}
-        return {"alone": alone, "ablated": ablated, **sizes}
+            return tail.problems("validation", self.rule, limit).evaluate(tail.model)["accuracy"]
 
     def rehearse(self, device: torch.device) -> tuple[Json, float]:
         seen = self.search.steps * self.search.batch_size + 2 * self.network.data.sizes[1]
@@ -169,11 +173,10 @@ class FindMask(Trial):
     def load(self, place: Place) -> Mask:
         return Mask.load(place.folder(self) / "mask.safetensors")
 
-    def evaluate(self, tail: Tail, split: str, limit: int | None = None) -> Json:
+    def evaluate(self, tail: Tail, split: str) -> Json:
         rules = _TARGET_AND_OTHER[self.rule]
         return {
-            side: tail.problems(split, rule, limit).evaluate(tail.model)
-            for side, rule in rules.items()
+            side: tail.problems(split, rule).evaluate(tail.model) for side, rule in rules.items()
         }
 
 

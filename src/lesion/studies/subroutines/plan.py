@@ -12,7 +12,7 @@ from lesion.runs.trials import Results, Trial
 from lesion.studies.subroutines.base import Pretrain, TrainBase
 from lesion.studies.subroutines.masks import FindMask, Judge, Network, ScoreMask
 from lesion.studies.subroutines.networks import Architecture
-from lesion.studies.subroutines.race import finalists
+from lesion.studies.subroutines.race import race
 from lesion.studies.subroutines.settings import Language, Settings, Vision
 from lesion.studies.subroutines.stimuli import BLOCK, Data
 
@@ -180,10 +180,10 @@ class Plan:
             )
         ]
 
-    def _merits(self, trials: list[FindMask]) -> list[tuple[bool, float]] | None:
+    def _accuracies(self, trials: Sequence[FindMask]) -> list[float] | None:
         if len(self._done(trials)) < len(trials):
             return None
-        return [mended_merit(self.results[trial], self.settings.gate) for trial in trials]
+        return [self.results[trial]["alone"] for trial in trials]
 
     def _examine(self, model: str, base: TrainBase) -> None:
         settings = self.settings
@@ -199,9 +199,11 @@ class Plan:
         # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
         rules: tuple[Literal["a", "b"], ...] = ("a", "b")
         for network, rule in itertools.product((trained, untrained), rules):
-            every = self.grid(network, rule, settings.starts)
-            if not (grid := finalists(every, self._merits) if settings.race else every):
-                continue
+            grid = self.grid(network, rule, settings.starts)
+            if settings.race:
+                if (winner := race(grid, self._accuracies)) is None:
+                    continue
+                grid = [winner]
             if mended := self._best(grid, lambda found: mended_merit(found, settings.gate)):
                 self._measure("mended", model, mended)
             if network is trained and (

@@ -1,4 +1,4 @@
-"""Drop the poor settings of a grid after short searches, and spend the steps on the rest."""
+"""Find a setting of a grid whose subnetwork does its subroutine, without running them all."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,43 +8,67 @@ from lesion.runs.trials import Place
 from lesion.studies.subroutines.masks import FindMask, tail_of
 from lesion.studies.subroutines.stimuli import BLOCK
 
-# How many times shorter than a full search those of each round are.
-ROUNDS = (16, 4)
-ONE_IN = 5
+# No other setting can beat this validation accuracy by much.
+ENOUGH = 0.98
 
-Merits = Callable[[list[FindMask]], Sequence[Any] | None]
+# Each trial's validation accuracy on its subroutine, or None while some are missing.
+Accuracies = Callable[[Sequence[FindMask]], Sequence[float] | None]
 
 
 class Heat(FindMask):
-    """A short search, judged on a quarter of the validation set. Its mask is not kept."""
+    """A search on half batches, judged on a quarter of the validation set. Its mask is not kept."""
 
     def run(self, place: Place) -> Json:
         tail = tail_of(self.network, self.start, place)
-        blocks = max(2, self.network.data.sizes[1] // (4 * BLOCK))
-        return self._validate(tail, self._search(tail, place), blocks * BLOCK)
+        limit = BLOCK * max(2, self.network.data.sizes[1] // (4 * BLOCK))
+        return {"alone": self._alone(tail, self._search(tail, place), limit)}
 
 
-def finalists(grid: list[FindMask], merits: Merits) -> list[FindMask] | None:
-    """The settings worth a full search; None as long as `merits` has none for some round."""
-    for times in ROUNDS:
-        found = merits([heat(trial, times) for trial in grid])
+class _Waiting(Exception):
+    pass
+
+
+def race(grid: Sequence[FindMask], accuracies: Accuracies) -> FindMask | None:
+    """The winning search, or None until `accuracies` has what it takes to tell."""
+
+    def best(trials: Sequence[FindMask], times: int | None = None) -> tuple[FindMask, float]:
+        found = accuracies([_heat(trial, times) for trial in trials] if times else trials)
         if found is None:
-            return None
-        ranked = sorted(range(len(grid)), key=found.__getitem__, reverse=True)
-        grid = [grid[index] for index in sorted(ranked[: -(-len(grid) // ONE_IN)])]
-    return grid
+            raise _Waiting
+        return max(zip(trials, found, strict=True), key=lambda pair: pair[1])
+
+    # The last blocks come first: they are the cheapest, and so they win ties.
+    grid = sorted(filter(_can_move, grid), key=_depth, reverse=True) or grid
+    try:
+        rate_and_score, _ = best([trial for trial in grid if trial.start == grid[0].start], 16)
+        leader, _ = best([trial for trial in grid if trial.search == rate_and_score.search], 16)
+        for trial in (_shortened(leader, 4), leader):
+            if best([trial])[1] >= ENOUGH:
+                return trial
+        return best([leader, best(grid, 4)[0]])[0]
+    except _Waiting:
+        return None
 
 
-def heat(trial: FindMask, times: int) -> Heat:
+def _can_move(trial: FindMask) -> bool:
+    """Adam moves a score by about its rate in a step. If none reaches 0, all or nothing is kept."""
+    return trial.search.steps * trial.search.learning_rate > abs(trial.search.initial_score)
+
+
+def _depth(trial: FindMask) -> tuple[bool, int]:
+    return trial.start < 0, trial.start
+
+
+def _shortened(trial: FindMask, times: int, **changes: Any) -> FindMask:
     """Fewer and larger steps, so that scores travel as far and the gates still harden.
 
     The first steps of a full search would say little: its gates are then all half open.
     """
-    full = trial.search
-    steps = -(-full.steps // times)
-    changes = {
-        "steps": steps,
-        "learning_rate": full.learning_rate * full.steps / steps,
-        "batch_size": -(-full.batch_size // 2),
-    }
-    return Heat(**{**dict(trial), "search": full.model_copy(update=changes)})
+    steps = -(-trial.search.steps // times)
+    rate = trial.search.learning_rate * trial.search.steps / steps
+    search = trial.search.model_copy(update={"steps": steps, "learning_rate": rate, **changes})
+    return trial.model_copy(update={"search": search})
+
+
+def _heat(trial: FindMask, times: int) -> Heat:
+    return Heat(**dict(_shortened(trial, times, batch_size=-(-trial.search.batch_size // 2))))
