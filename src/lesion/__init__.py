@@ -6,6 +6,8 @@ from lesion.discovery.settings import Search
 from lesion.dissociation.collateral import collateral
 from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionError, LesionWarning
+from lesion.gauges.fragility import input_shift, weight_noise, weight_sweep
+from lesion.gauges.probe import linear_probe, probe_use
 from lesion.masks.apply import export, masked
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular, diagnose, poor_expander
@@ -35,11 +37,16 @@ __all__ = [
     "diagnose",
     "dissociate",
     "export",
+    "input_shift",
+    "linear_probe",
     "masked",
     "poor_expander",
     "probe_subnetwork",
+    "probe_use",
     "read_table",
     "score",
+    "weight_noise",
+    "weight_sweep",
     "wired",
     "wiring",
 ]

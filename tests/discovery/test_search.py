@@ -64,7 +64,7 @@ def test_without_damping_the_optimiser_is_adam():
     ours, theirs = (torch.tensor([1.0, -2.0], requires_grad=True) for _ in range(2))
     damped, adam = DampedAdam(ours, 0.1, damping=0), torch.optim.Adam([theirs], 0.1)
     for _ in range(20):
-        damped.step(ours.pow(4).sum())
+        damped.step(4 * ours.detach().pow(3))
         adam.zero_grad()
         theirs.pow(4).sum().backward()
         adam.step()

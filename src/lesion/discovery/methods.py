@@ -32,7 +32,7 @@ class ContinuousSparsification:
 
     def membership(self, scores: Tensor, progress: float) -> Tensor:
         first, last = self._sharpness
-        return torch.sigmoid(first * (last / first) ** progress * scores)
+        return (first * (last / first) ** progress * scores).sigmoid_()
 
     def settled(self, scores: Tensor) -> Tensor:
         return self.membership(scores, 1)

@@ -19,13 +19,13 @@ class DampedAdam:
         self._mean, self._square = torch.zeros_like(scores), torch.zeros_like(scores)
         self._steps = 0
 
-    def step(self, loss: Tensor) -> None:
-        (gradient,) = torch.autograd.grad(loss, self._scores)
+    def step(self, gradient: Tensor) -> None:
+        """It overwrites `gradient`: at millions of weights, fresh memory is the main cost."""
         self._steps += 1
         first, second = (1 - beta**self._steps for beta in _BETAS)
         with torch.no_grad():
             self._mean.lerp_(gradient, 1 - _BETAS[0])
-            self._square.lerp_(gradient.square(), 1 - _BETAS[1])
-            scale = (self._square / second).sqrt_()
-            scale += self._damping * scale.max() + _EPSILON
+            self._square.lerp_(gradient.square_(), 1 - _BETAS[1])
+            scale = torch.div(self._square, second, out=gradient).sqrt_()
+            scale += (self._damping and self._damping * scale.max()) + _EPSILON
             self._scores.addcdiv_(self._mean, scale, value=-self._learning_rate / first)

@@ -15,7 +15,8 @@ from lesion.discovery.objectives import Subnetwork
 from lesion.discovery.preflight import without
 from lesion.discovery.search import search
 from lesion.discovery.settings import Search
-from lesion.errors import LesionError, nearest
+from lesion.errors import LesionError
+from lesion.gauges.activations import layer_named, vectors_at
 from lesion.masks.apply import masked
 from lesion.masks.locate import Patterns, locate
 from lesion.masks.mask import Mask
@@ -24,7 +25,7 @@ from lesion.masks.state import frozen
 from lesion.models.copies import untrained_twin
 from lesion.stats.bootstrap import Interval, mean_interval
 from lesion.tasks.classify import Classify
-from lesion.tasks.inputs import Inputs, call
+from lesion.tasks.inputs import Inputs
 
 _SEARCH = Search(steps=200, batch_size=64, initial_score=0.3, learning_rate=0.05)
 _TEMPERATURE = 0.1
@@ -66,10 +67,7 @@ def probe_subnetwork(
     token's; by default the output is flattened. A third of the groups is held out.
     """
     model = unwrap(model)
-    if layer not in (names := dict(model.named_modules())):
-        raise LesionError(
-            f"the model has no layer {layer!r}; the nearest are {nearest(layer, names)}"
-        )
+    layer_named(model, layer)
     if search.method not in ("continuous", "hard-concrete"):
         raise LesionError("probing needs a method that learns gates")
     items = Classify(inputs, labels, groups=groups)
@@ -105,21 +103,8 @@ class _Prober:
     test: np.ndarray
 
     def directions(self, model: nn.Module, rows: np.ndarray) -> Tensor:
-        seen: list[Tensor] = []
-
-        def take(_: nn.Module, __: Any, output: Any) -> None:
-            picked = self.pick(output) if self.pick else output
-            if not isinstance(picked, Tensor) or len(picked) != len(rows):
-                raise LesionError(f"pass `pick=` to take one vector an item from {self.layer!r}")
-            seen.append(picked.float().reshape(len(rows), -1).clone())
-
-        with model.get_submodule(self.layer).register_forward_hook(take):
-            call(model, self.inputs, rows.tolist())
-        if len(seen) != 1:
-            raise LesionError(
-                f"layer {self.layer!r} must run once in a pass, not {len(seen)} times"
-            )
-        return nn.functional.normalize(seen[0], dim=1)
+        vectors = vectors_at(model, self.inputs, rows.tolist(), self.layer, self.pick)
+        return nn.functional.normalize(vectors, dim=1)
 
     def upstream(self, model: nn.Module, layout: Layout) -> Layout:
         def term(model: nn.Module) -> Tensor:

@@ -78,5 +78,9 @@ def _learn(
         gates = objective.gates(membership)
         terms = objective.draw(settings.batch_size, rng)
         gradient = gate_gradient(model, layout, gates, terms, backward)
-        optimiser.step(torch.dot(gates, gradient) + objective.penalty(membership))
+        penalty = objective.penalty(membership)
+        optimiser.step(
+            *torch.autograd.grad([gates, penalty], [scores], [gradient, torch.ones_like(penalty)])
+        )
+        del membership, gates, gradient, penalty  # Or they would stay through the next step.
     return scores.detach()

@@ -47,6 +47,12 @@ class Training(Value):
     betas: tuple[float, float] = added((0.9, 0.999))
     keep: Literal["best", "last"] = added("best")
 
+    @classmethod
+    def annealed(cls, steps: int, learning_rate: float, **more: Any) -> "Training":
+        """A short warm-up, a decay to almost nothing, ten checks, and the last weights."""
+        usual = {"warmup": steps // 20, "final_share": 0.02, "check_every": -(-steps // 10)}
+        return cls(steps=steps, learning_rate=learning_rate, keep="last", **usual | more)
+
     def rate(self, step: int) -> float:
         cosine = (1 + math.cos(math.pi * step / self.steps)) / 2
         share = self.final_share + (1 - self.final_share) * cosine

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 import matplotlib as mpl
@@ -130,4 +131,26 @@ def line_panels(
             axes.set(title=title, xlabel=x, ylabel=y, **options)
         if len(entries) > 1:
             drawn.legend(entries)
+    return drawn.svg
+
+
+def interval_panels(by_title: Mapping[str, Mapping[str, Interval]], reference: float = 0) -> str:
+    """Side by side, each with a line at `reference`."""
+    rows = max(map(len, by_title.values()))
+    with panels(len(by_title), 0.5 + 0.25 * rows, 3) as drawn:
+        for axes, (title, intervals) in zip(drawn.axes, by_title.items(), strict=True):
+            interval_bars(axes, intervals)
+            axes.axvline(reference, color="black", linewidth=0.8)
+            axes.set_title(title)
+    return drawn.svg
+
+
+def picture_rows(rows: Mapping[str, Sequence[Any]], titles: Sequence[str]) -> str:
+    """Grey pictures with values from 0 to 1, under one title for each column."""
+    with panels(len(rows) * len(titles), 1.3, len(titles)) as drawn:
+        cells = product(rows, range(len(titles)))
+        for number, (axes, (name, column)) in enumerate(zip(drawn.axes, cells, strict=True)):
+            axes.imshow(rows[name][column], cmap="gray", vmin=-0.1, vmax=1, interpolation="none")
+            axes.set(xticks=[], yticks=[], ylabel="" if column else name)
+            axes.set_title(titles[column] if number == column else "")
     return drawn.svg

@@ -27,6 +27,16 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Summary:
+    """What a study or a tool found. `table` has one row a measurement."""
+
+    headline: str
+    table: list[dict[str, Any]]
+    sections: Sequence[Section]
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Page:
     title: str
     badge: str
@@ -51,11 +61,13 @@ def _prose(text: str) -> Markup:
 def cell(value: Any) -> str:
     """A number, an interval or a text, as tables show it."""
     if isinstance(value, Mapping):
+        if value["low"] is None or math.isnan(value["low"]):
+            return cell(value["mean"])
         return f"{cell(value['mean'])} [{cell(value['low'])}, {cell(value['high'])}]"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:z.2f}"
+        return "n/a" if math.isnan(value) else f"{value:z.2f}"
     if isinstance(value, int):
         return f"{value:,}"
     return "n/a" if value is None else str(value)

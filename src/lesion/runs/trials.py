@@ -3,8 +3,9 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -51,6 +52,12 @@ class Place:
 
     def folder(self, trial: Trial) -> Path:
         return self.root / "trials" / trial.key
+
+    @contextmanager
+    def checkpoint(self, trial: Trial) -> Iterator[Path]:
+        """Where training may save its state. The file goes once the block has succeeded."""
+        yield (path := self.folder(trial) / "checkpoint.safetensors")
+        path.unlink(missing_ok=True)
 
 
 Results = Mapping[Trial, Json]

@@ -2,11 +2,27 @@
 
 from lesion.errors import LesionError
 from lesion.studies.calibration.study import CALIBRATION
+from lesion.studies.composition.cause import SPARSITY_CAUSE
+from lesion.studies.composition.depth import DEPTH
+from lesion.studies.composition.fragility import FRAGILITY
+from lesion.studies.composition.scaling import SCALING
 from lesion.studies.curriculum.study import CURRICULUM
 from lesion.studies.study import Study
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
 
-STUDIES = {study.name: study for study in (CALIBRATION, VISION, LANGUAGE, CURRICULUM)}
+STUDIES = {
+    study.name: study
+    for study in (
+        CALIBRATION,
+        VISION,
+        LANGUAGE,
+        CURRICULUM,
+        SCALING,
+        SPARSITY_CAUSE,
+        FRAGILITY,
+        DEPTH,
+    )
+}
 
 
 def find(name: str) -> Study:
@@ -16,5 +32,5 @@ def find(name: str) -> Study:
 
 
 def listing() -> str:
-    lines = [f"{name:<13}{study.about}" for name, study in STUDIES.items()]
+    lines = [f"{name:<16}{study.about}" for name, study in STUDIES.items()]
     return "\n".join([*lines, "", "Run one with: lesion study NAME --preset laptop --out DIR"])

@@ -14,10 +14,11 @@ import torch
 from lesion.atomic import write_atomically
 from lesion.errors import LesionError, nearest
 from lesion.report.draw import draw_report
+from lesion.report.page import Summary
 from lesion.runs.executors import choose_device, count_workers, open_executor
 from lesion.runs.folder import FORMAT, Json, claimed, require_available, versions, write_json
 from lesion.runs.trials import Outcome, Place, Trial, run_trials
-from lesion.studies.study import Study, Summary
+from lesion.studies.study import Study
 from lesion.value import Value
 
 _SMOKE_NOTE = "The smoke preset only shows that the code runs. Its numbers mean nothing."

@@ -1,21 +1,12 @@
 """What a study is: settings, then trials, then a table and a summary."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lesion.report.page import Section
-from lesion.runs.folder import Json
+from lesion.report.page import Summary
 from lesion.runs.trials import Place, Results, Trial
 from lesion.value import Value
-
-
-@dataclass(frozen=True)
-class Summary:
-    headline: str
-    table: list[Json]
-    sections: Sequence[Section]
-    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from pydantic import Field, model_validator
 from scipy import stats
 
 from lesion.report import figures
-from lesion.report.page import Section, Table
+from lesion.report.page import Section, Summary, Table
 from lesion.runs.trials import Place, Results
 from lesion.studies.calibration.families import FAMILIES
 from lesion.studies.calibration.networks import Shape
 from lesion.studies.calibration.trials import VARIANTS, Examine
-from lesion.studies.study import Study, Summary
+from lesion.studies.study import Study
 from lesion.value import Value
 
 _SIDES = {

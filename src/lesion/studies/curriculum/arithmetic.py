@@ -11,6 +11,7 @@ from torch import Tensor
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular, poor_expander
 from lesion.masks.wiring import Pattern, wiring
+from lesion.models.copies import seeded
 from lesion.models.decoder import Decoder
 from lesion.value import Value
 
@@ -42,8 +43,7 @@ class Network(Value):
 
     def build(self, seed: int) -> Decoder:
         """The tokens are the numbers, then the two operations, then the equals sign."""
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             return Decoder(
                 vocabulary=self.modulus + 3,
                 outputs=self.modulus,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
@@ -11,12 +11,10 @@ from lesion.runs.folder import Json
 from lesion.runs.trials import Results, Trial
 from lesion.studies.curriculum.arithmetic import HEADS, Network, WiringName
 from lesion.studies.curriculum.trials import Addition, Both, Separate
-from lesion.value import Value
+from lesion.value import Count, Value
 
 # The validation accuracy at which a run has escaped.
 LEARNED = 0.95
-
-Count = Annotated[int, Field(ge=1)]
 
 
 class Settings(Value):

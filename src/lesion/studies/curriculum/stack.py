@@ -47,7 +47,10 @@ class Stack(nn.Module):
         self.finished |= new
 
     def final_weights(self, member: int) -> dict[str, Tensor]:
-        return {name: self.get_buffer(f"final_{_flat(name)}")[member] for name in self._names}
+        return {
+            name: self.get_buffer(f"final_{_flat(name)}")[member].to("cpu", copy=True)
+            for name in self._names
+        }
 
     def forward(self, problems: Problems) -> Tensor:
         """The last position's logits, of shape (seeds, problems, modulus).

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from lesion.report.figures import Line, line_panels
-from lesion.report.page import Section, Table, p_value
+from lesion.report.page import Section, Summary, Table, p_value
 from lesion.runs.folder import Json
 from lesion.runs.trials import Place, Results
 from lesion.stats import comparison
 from lesion.studies.curriculum.plan import LEARNED, Plan, Run, Settings
 from lesion.studies.curriculum.trials import NAMES
-from lesion.studies.study import Summary
 
 _PARTIAL = 0.5
 # A run is on the plateau while its accuracy on products lies in this range.

@@ -73,16 +73,14 @@ class _Phase(Trial):
                 **{f"{i}/{name}": float(own[i]) for name, own in scores.items() for i in running},
             }
 
-        checkpoint = place.folder(self) / "checkpoint.safetensors"
-        with wired(stack, stack.mask([self.network.mask(seed) for seed in self.seeds])):
+        mask = stack.mask([self.network.mask(seed) for seed in self.seeds])
+        with place.checkpoint(self) as checkpoint, wired(stack, mask):
             history = train(stack, loss, validate, self.training, 0, checkpoint, self.label)
-        stack.finish(~stack.finished)
-        for member, seed in enumerate(self.seeds):
-            weights = {
-                name: t.to("cpu", copy=True) for name, t in stack.final_weights(member).items()
-            }
-            write_atomically(place.folder(self) / f"{seed}.safetensors", save(weights))
-        checkpoint.unlink(missing_ok=True)
+            stack.finish(~stack.finished)
+            for member, seed in enumerate(self.seeds):
+                write_atomically(
+                    place.folder(self) / f"{seed}.safetensors", save(stack.final_weights(member))
+                )
         return [_curves(history.checks, member) for member in range(len(self.seeds))]
 
 

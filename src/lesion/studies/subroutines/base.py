@@ -48,10 +48,9 @@ class _Trains(Trial):
         loss: StepLoss,
         validate: Callable[[nn.Module], Metrics],
     ) -> History:
-        checkpoint = place.folder(self) / "checkpoint.safetensors"
-        history = train(model, loss, validate, self.training, self.seed, checkpoint, self.label)
-        save_weights(model, place.folder(self) / "weights.safetensors")
-        checkpoint.unlink(missing_ok=True)
+        with place.checkpoint(self) as checkpoint:
+            history = train(model, loss, validate, self.training, self.seed, checkpoint, self.label)
+            save_weights(model, place.folder(self) / "weights.safetensors")
         return history
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
+from lesion.models.copies import seeded
 from lesion.models.encoders import (
     NO_DROPOUT,
     PADDING,
@@ -55,8 +56,7 @@ class Architecture(Value):
         return self.side is None and self.name not in LANGUAGE_MODELS
 
     def build(self, seed: int, with_pretraining: bool = False) -> nn.Sequential:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             if self.side is not None:
                 return VISION_MODELS[self.name](self.side)
             return bert_encoder(self._bert(with_pretraining))

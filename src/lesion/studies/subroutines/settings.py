@@ -6,9 +6,8 @@ from pydantic import Field, model_validator
 
 from lesion.studies.subroutines.networks import VISION_MODELS
 from lesion.studies.subroutines.stimuli import BLOCK
-from lesion.value import Value, added
+from lesion.value import Count, Value, added
 
-Count = Annotated[int, Field(ge=1)]
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 # Stimuli for training, validation and test. A separate problem takes four.

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from lesion.masks.select import overlap
-from lesion.report.page import Section, Table
+from lesion.report.page import Section, Summary, Table
 from lesion.runs.trials import Place, Results
-from lesion.studies.study import Summary
 from lesion.studies.subroutines import pictures
 from lesion.studies.subroutines.masks import FindMask
 from lesion.studies.subroutines.plan import Plan

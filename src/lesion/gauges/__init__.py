@@ -1,0 +1,1 @@
+"""Read a quantity off a model without cutting it."""

@@ -1,0 +1,155 @@
+"""How a model's behaviour gives way when its weights or its inputs are disturbed."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError, nearest
+from lesion.masks.locate import Patterns, locate
+from lesion.masks.sites import unwrap
+from lesion.masks.state import frozen
+from lesion.progress import track
+from lesion.stats.bootstrap import Interval
+from lesion.stats.comparison import student_interval
+from lesion.tasks.inputs import Inputs, call, count_rows
+
+_LEVELS = (0, 0.05, 0.1, 0.2, 0.3, 0.5)
+_ROUNDS_OF_BALANCING = 50
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A score at each level, over the draws. `area` is the curve's mean height."""
+
+    levels: tuple[float, ...]
+    scores: tuple[Interval, ...]
+    area: Interval
+
+
+@torch.no_grad()
+def weight_noise(
+    model: nn.Module,
+    score: Callable[[nn.Module], float],
+    levels: Sequence[float] = _LEVELS,
+    *,
+    include: Patterns | None = None,
+    draws: int = 5,
+    seed: int = 0,
+) -> Curve:
+    """`score` of a copy whose matrices get Gaussian noise of `level` times their own RMS.
+
+    Scaling a ReLU unit up and its readers down changes no output, but would change this curve. So
+    in each Linear, ReLU, Linear of a Sequential, the units are first brought to balance.
+    """
+    noisy = _balanced(copy.deepcopy(unwrap(model)).eval())
+    names = [site.name for site in locate(noisy, "weight", include).sites if len(site.shape) > 1]
+    if not names:
+        raise LesionError("no matrix is there to add noise to")
+    clean = {name: noisy.get_parameter(name).clone() for name in names}
+
+    def at(level: float, generator: torch.Generator) -> float:
+        for name, weight in clean.items():
+            noise = torch.randn(weight.shape, generator=generator).to(weight)
+            noisy.get_parameter(name).copy_(weight + level * weight.square().mean().sqrt() * noise)
+        return score(noisy)
+
+    return _curve(at, levels, draws, seed, "weight noise")
+
+
+@torch.no_grad()
+def input_shift(
+    model: nn.Module,
+    inputs: Tensor,
+    score: Callable[[nn.Module, Tensor], float],
+    levels: Sequence[float] = _LEVELS,
+    *,
+    shift: Callable[[Tensor, float], Tensor] | None = None,
+    draws: int = 5,
+    seed: int = 0,
+) -> Curve:
+    """`score(model, shift(inputs, level))`. By default, noise of `level` times their sd."""
+    if shift is None and not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
+        raise LesionError("noise needs a tensor of floats; for other inputs, pass `shift=`")
+
+    def at(level: float, generator: torch.Generator) -> float:
+        if shift is not None:
+            return score(model, shift(inputs, level))
+        noise = torch.randn(inputs.shape, generator=generator).to(inputs)
+        return score(model, inputs + level * inputs.std() * noise)
+
+    with frozen(model):
+        return _curve(at, levels, draws, seed, "input shift")
+
+
+@torch.no_grad()
+def weight_sweep(
+    model: nn.Module,
+    inputs: Inputs,
+    weight: str,
+    index: tuple[int, ...],
+    offsets: Sequence[float] = (-1, -0.5, 0, 0.5, 1),
+) -> Tensor:
+    """The outputs with each of `offsets` added to one entry of a parameter, along a first axis."""
+    if weight not in (parameters := dict(unwrap(model).named_parameters(remove_duplicate=False))):
+        raise LesionError(f"there is no {weight!r}; the nearest are {nearest(weight, parameters)}")
+    swept, rows, outputs = parameters[weight], range(count_rows(inputs)), []
+    if len(index) != swept.ndim or any(
+        not -n <= i < n for i, n in zip(index, swept.shape, strict=True)
+    ):
+        raise LesionError(f"{index} is no entry of {weight!r}, of shape {tuple(swept.shape)}")
+    index, original = tuple(index), swept[tuple(index)].clone()
+    try:
+        with frozen(model):
+            for offset in offsets:
+                swept[index] = original + offset
+                output = call(model, inputs, rows)
+                outputs.append(getattr(output, "logits", output))
+    finally:
+        swept[index] = original
+    return torch.stack(outputs)
+
+
+def _curve(
+    at: Callable[[float, torch.Generator], float],
+    levels: Sequence[float],
+    draws: int,
+    seed: int,
+    label: str,
+) -> Curve:
+    if len(levels) < 2 or (np.diff(levels) <= 0).any() or draws < 1:
+        raise LesionError("give two or more rising levels, and at least one draw")
+    seeds = np.random.SeedSequence(seed).generate_state(draws).tolist()
+    # A draw keeps its direction at every level, so that its curve is smooth.
+    scores = np.array(
+        [
+            [float(at(level, torch.Generator().manual_seed(own))) for level in levels]
+            for own in track(seeds, label)
+        ]
+    )
+    areas = np.trapezoid(scores, levels, axis=1) / (levels[-1] - levels[0])
+    return Curve(tuple(levels), tuple(map(student_interval, scores.T)), student_interval(areas))
+
+
+def _balanced(model: nn.Module) -> nn.Module:
+    """Each ReLU unit's incoming and outgoing weights get equal norms. No output changes."""
+    chains = [list(module) for module in model.modules() if isinstance(module, nn.Sequential)]
+    uses = [id(p) for _, p in model.named_parameters(remove_duplicate=False)]
+    pairs = [
+        (first, second)
+        for chain in chains
+        for first, between, second in zip(chain, chain[1:], chain[2:], strict=False)
+        if type(first) is nn.Linear and type(between) is nn.ReLU and type(second) is nn.Linear
+        if uses.count(id(first.weight)) == uses.count(id(second.weight)) == 1
+    ]
+    for first, second in pairs * _ROUNDS_OF_BALANCING:
+        scale = (second.weight.norm(dim=0) / first.weight.norm(dim=1)).sqrt()
+        scale = torch.where(scale.isfinite() & (scale > 0), scale, 1)
+        first.weight.mul_(scale[:, None])
+        second.weight.div_(scale)
+        if first.bias is not None:
+            first.bias.mul_(scale)
+    return model

@@ -1,0 +1,1 @@
+"""What grows modularity: scale, coverage, sparsity or depth?"""
