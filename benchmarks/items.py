@@ -1,9 +1,9 @@
 """Read and score ten times the pairs. The model is tiny, so that all else shows."""
 
 import tempfile
-from itertools import islice, product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -12,7 +12,7 @@ from lesion import Pairs, score
 from lesion.dissociation.commands import DEMO_MODEL
 from lesion.stimuli.grammar import vocabulary
 
-SIZES = (5_000, 50_000)
+SIZES = (2_000, 20_000)
 
 
 def run() -> Measured:
@@ -27,7 +27,7 @@ def _seconds(size: int) -> float:
         AutoConfig.from_pretrained(DEMO_MODEL, **shape)
     ).float()
     tokenizer = AutoTokenizer.from_pretrained(DEMO_MODEL)
-    prompts = [" ".join(words) for words in islice(product(vocabulary(), repeat=5), size)]
+    prompts = [*map(" ".join, np.random.default_rng(0).choice(vocabulary(), (size, 5)))]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pairs.csv"
         pd.DataFrame({"prompt": prompts, "good": "are", "bad": "is"}).to_csv(path, index=False)

@@ -3,6 +3,7 @@ import os
 from contextlib import contextmanager
 
 import pytest
+import tiny
 import torch
 
 torch.set_num_threads(1)
@@ -46,3 +47,12 @@ def lesion_cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def saved_model(tmp_path_factory):
+    """A folder with the tiny GPT-2 and its tokenizer."""
+    folder = tmp_path_factory.mktemp("model")
+    tiny.build("gpt2").save_pretrained(folder)
+    tiny.tokenizer().save_pretrained(folder)
+    return folder

@@ -6,6 +6,7 @@ from lesion.discovery.settings import Search
 from lesion.dissociation.collateral import collateral
 from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionError, LesionWarning
+from lesion.gauges.demonstrations import choose_demonstrations
 from lesion.gauges.fragility import input_shift, weight_noise, weight_sweep
 from lesion.gauges.probe import linear_probe, probe_use
 from lesion.masks.apply import export, masked
@@ -33,6 +34,7 @@ __all__ = [
     "ablated",
     "bernoulli",
     "biregular",
+    "choose_demonstrations",
     "collateral",
     "diagnose",
     "dissociate",

@@ -15,6 +15,9 @@ from lesion.discovery.settings import Method, Search
 from lesion.dissociation import commands
 from lesion.dissociation.settings import ObjectiveName
 from lesion.errors import LesionError
+from lesion.gauges.gauge_file import gauge_file
+from lesion.gauges.prune_file import prune_file
+from lesion.gauges.pruning import Objective
 from lesion.masks.sites import Unit
 from lesion.progress import announce
 from lesion.report.draw import draw_report
@@ -142,6 +145,68 @@ def demo(*, out: Out, device: Device = "auto") -> None:
 
 
 @app.command(sort_key=3)
+def gauge(
+    model: str,
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    chat: bool = False,
+    device: Device = "auto",
+) -> None:
+    """Measure how sparse each layer is at each item's last token.
+
+    Parameters
+    ----------
+    model
+        A causal language model: a hub name or a folder.
+    file
+        A pair file, or a table with a text or a prompt column.
+    out
+        A folder for each item's values and a report with plots.
+    chat
+        Put each item into the model's chat template first.
+    """
+    means = gauge_file(model, file, out, chat, device)
+    print(means.T.to_string(float_format="%.3f", line_width=100))
+    if out is not None:
+        print(f"\nReport: {out / 'report.html'}")
+
+
+@app.command(sort_key=4)
+def prune_tokens(
+    model: str,
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    keep: float = 0.7,
+    objective: Objective = "joint",
+    device: Device = "auto",
+) -> None:
+    """Delete the tokens that matter least from chains of reasoning.
+
+    Parameters
+    ----------
+    model
+        A causal language model: a hub name or a folder.
+    file
+        A table with the columns question, reasoning and answer.
+    out
+        A folder for pruned.jsonl and a report; running again resumes. Else the lines are printed.
+    keep
+        The share of each chain's tokens that stay.
+    objective
+        Preserve the likelihood of the reasoning and the answer together, or of the answer alone.
+    """
+    for line in prune_file(model, file, out, objective, keep, device):
+        if out is None:
+            print(line, flush=True)
+    if out is not None:
+        print(f"Chains: {out / 'pruned.jsonl'}\nReport: {out / 'report.html'}")
+
+
+@app.command(sort_key=5)
 def study(
     name: str | None = None,
     /,
@@ -194,7 +259,7 @@ def study(
             sys.exit(1)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=6)
 def report(folder: Path, /) -> None:
     """Draw a run folder's report again."""
     print(draw_report(folder))

@@ -7,12 +7,12 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from lesion.atomic import write_atomically
 from lesion.dissociation.bench import Bench
 from lesion.dissociation.splits import SPLIT_NAMES
 from lesion.dissociation.summary import Searches
 from lesion.masks.mask import Mask
 from lesion.report.draw import draw_report
+from lesion.report.store import save_items
 from lesion.runs.folder import Json, different_run, read_json, write_json
 
 # Another thread count moves pythia-70m's margins by about 0.1% of the largest.
@@ -55,9 +55,7 @@ def resume_search(
 def save_result(folder: Path, result: Json, bench: Bench, searches: list[Searches]) -> None:
     for name, found in zip(bench.pool.names, searches, strict=True):
         found.masks[found.best].save(mask_path(folder, file_stem(name)))
-    # The byte-order mark lets spreadsheets know that it is UTF-8.
-    items = _items(bench, searches).to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
-    write_atomically(folder / "items.csv", items)
+    save_items(folder, _items(bench, searches))
     write_json(folder / "result.json", result)
     draw_report(folder)
 
@@ -65,19 +63,14 @@ def save_result(folder: Path, result: Json, bench: Bench, searches: list[Searche
 def _items(bench: Bench, searches: list[Searches]) -> pd.DataFrame:
     pool = bench.pool
     columns = {
-        "task": [_as_text(pool.names[task]) for task in pool.task],
+        "task": [pool.names[task] for task in pool.task],
         "item": pool.row + 1,
         "split": np.take(SPLIT_NAMES, bench.splits.split),
-        "group": list(map(_as_text, pool.groups)),
-        "text": list(map(_as_text, pool.texts)),
+        "group": pool.groups,
+        "text": pool.texts,
         "intact": bench.intact,
     }
     for name, found in zip(pool.names, searches, strict=True):
         for index, record in enumerate(found.records):
             columns[f"without {name}@{index}"] = bench.spread(record["ablated"])
     return pd.DataFrame(columns)
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -11,6 +11,6 @@ from lesion.runs.folder import read_result
 def draw_report(folder: Path) -> Path:
     path = folder / "report.html"
     result = read_result(folder)
-    page = study.page if result["kind"] == "study" else dissociation.page
+    page = dissociation.page if result["kind"] == "dissociation" else study.page
     write_atomically(path, render(page(folder, result)))
     return path

@@ -18,12 +18,23 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Shaded:
+    """Tokens between two plain texts. A shade runs from 0 to 1; None marks a token that stays."""
+
+    before: str
+    tokens: Sequence[str]
+    shades: Sequence[float | None]
+    after: str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
     figures: Sequence[str] = ()
     tables: Sequence[Table] = ()
     folded: bool = False
+    passages: Sequence[Shaded] = ()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""The page of a study. The study wrote its sections and saved its figures."""
+"""The page of a study or a tool, which wrote its sections and saved its figures."""
 
 from pathlib import Path
 
-from lesion.report.page import Page, Section, Table, key_values
+from lesion.report.page import Page, Section, Shaded, Table, key_values
 from lesion.runs.folder import Json
 
 
@@ -17,13 +17,14 @@ def page(folder: Path, result: Json) -> Page:
             ],
             [Table(**table) for table in section["tables"]],
             section["folded"],
+            [Shaded(**passage) for passage in section.get("passages", ())],
         )
         for section in result["sections"]
     ]
     notes = list(result["notes"])
-    if result["changed"]:
+    if result.get("changed"):
         notes.append(f"Changed from the preset: {', '.join(result['changed'])}.")
-    if failures := result["failures"]:
+    if failures := result.get("failures"):
         notes.insert(
             0, f"Incomplete: {len(failures)} trials failed. Run again to retry only those."
         )
@@ -35,9 +36,10 @@ def page(folder: Path, result: Json) -> Page:
     settings = Section(
         "Settings and versions", tables=[Table(["setting", "value"], described)], folded=True
     )
+    is_study = result["kind"] == "study"
     return Page(
-        title=f"lesion study {result['study']}",
-        badge=f"{result['preset']} preset",
+        title=f"lesion study {result['study']}" if is_study else f"lesion {result['kind']}",
+        badge=f"{result['preset']} preset" if is_study else result["settings"]["model"],
         headline=result["headline"],
         notes=notes,
         sections=[*sections, settings],

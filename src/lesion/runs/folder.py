@@ -18,7 +18,7 @@ FORMAT = 1
 
 Json = dict[str, Any]
 
-_OURS = ("result.json", "report.html", "items.csv", "masks", "trials", "figures")
+_OURS = ("result.json", "report.html", "items.csv", "pruned.jsonl", "masks", "trials", "figures")
 
 
 def require_available(folder: Path, identity: Json) -> None:

@@ -53,6 +53,10 @@ class Place:
     def folder(self, trial: Trial) -> Path:
         return self.root / "trials" / trial.key
 
+    def result(self, trial: Trial) -> Json:
+        """Of a trial that has ended."""
+        return read_json(self.folder(trial) / "trial.json")["result"]
+
     @contextmanager
     def checkpoint(self, trial: Trial) -> Iterator[Path]:
         """Where training may save its state. The file goes once the block has succeeded."""

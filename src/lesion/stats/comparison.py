@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
 
 from lesion.stats.bootstrap import Interval
 
@@ -56,3 +57,21 @@ def log_rank(first: tuple[ArrayLike, ArrayLike], second: tuple[ArrayLike, ArrayL
 
 def _censored(times: ArrayLike, happened: ArrayLike) -> stats.CensoredData:
     return stats.CensoredData.right_censored(np.asarray(times), ~np.asarray(happened, dtype=bool))
+
+
+def rank_correlation(x: ArrayLike, y: ArrayLike) -> Interval:
+    """Spearman's, with Fisher's 95% interval for the ranks."""
+    ranks = stats.rankdata(x), stats.rankdata(y)
+    if len(ranks[0]) < 4 or min(map(np.ptp, ranks)) == 0:
+        return {"mean": np.nan, "low": np.nan, "high": np.nan}
+    found = stats.pearsonr(*ranks)
+    low, high = found.confidence_interval()
+    return {"mean": float(found.statistic), "low": float(low), "high": float(high)}
+
+
+def share_interval(right: ArrayLike) -> Interval:
+    """Wilson's 95% interval for independent items. A tie may count as a half."""
+    credits = np.asarray(right, dtype=float)
+    low, high = proportion_confint(credits.sum(), len(credits), method="wilson")
+    mean = float(credits.mean())
+    return {"mean": mean, "low": min(float(low), mean), "high": max(float(high), mean)}

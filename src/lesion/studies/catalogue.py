@@ -7,6 +7,12 @@ from lesion.studies.composition.depth import DEPTH
 from lesion.studies.composition.fragility import FRAGILITY
 from lesion.studies.composition.scaling import SCALING
 from lesion.studies.curriculum.study import CURRICULUM
+from lesion.studies.reading.demonstrations import DEMONSTRATIONS
+from lesion.studies.reading.familiarity import FAMILIARITY
+from lesion.studies.reading.nesting import NESTING
+from lesion.studies.reading.semantics import SEMANTICS
+from lesion.studies.reading.subgraphs import SUBGRAPHS
+from lesion.studies.reading.token_pruning import TOKEN_PRUNING
 from lesion.studies.study import Study
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
 
@@ -21,6 +27,12 @@ STUDIES = {
         SPARSITY_CAUSE,
         FRAGILITY,
         DEPTH,
+        FAMILIARITY,
+        DEMONSTRATIONS,
+        TOKEN_PRUNING,
+        SUBGRAPHS,
+        NESTING,
+        SEMANTICS,
     )
 }
 

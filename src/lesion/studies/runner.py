@@ -5,18 +5,16 @@ import time
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from lesion.atomic import write_atomically
 from lesion.errors import LesionError, nearest
-from lesion.report.draw import draw_report
-from lesion.report.page import Summary
+from lesion.report.store import save_summary
 from lesion.runs.executors import choose_device, count_workers, open_executor
-from lesion.runs.folder import FORMAT, Json, claimed, require_available, versions, write_json
+from lesion.runs.folder import Json, claimed, require_available, versions
 from lesion.runs.trials import Outcome, Place, Trial, run_trials
 from lesion.studies.study import Study
 from lesion.value import Value
@@ -111,23 +109,15 @@ def run_study(
         summary = study.summarise(
             chosen.settings, outcome.results, Place(folder, torch.device("cpu"))
         )
-        result = {
-            "format": FORMAT,
-            "kind": "study",
-            **identity,
-            "changed": chosen.changed,
-            **_status(outcome),
-            **_stored(summary, folder),
-            "provenance": {
-                "seconds": round(time.monotonic() - started, 1),
-                "trial_seconds": round(outcome.seconds, 1),
-                **versions(),
-            },
+        if chosen.preset == "smoke":
+            summary = replace(summary, notes=[*summary.notes, _SMOKE_NOTE])
+        about = {"kind": "study", **identity, "changed": chosen.changed, **_status(outcome)}
+        provenance = {
+            "seconds": round(time.monotonic() - started, 1),
+            "trial_seconds": round(outcome.seconds, 1),
+            **versions(),
         }
-        result["notes"] += [_SMOKE_NOTE] * (chosen.preset == "smoke")
-        write_json(folder / "result.json", result)
-        draw_report(folder)
-    return result
+        return save_summary(folder, about, summary, provenance)
 
 
 def _status(outcome: Outcome) -> Json:
@@ -140,15 +130,3 @@ def _status(outcome: Outcome) -> Json:
         "trials": len(outcome.results),
         "failures": sorted(failures, key=lambda failure: failure["folder"]),
     }
-
-
-def _stored(summary: Summary, folder: Path) -> Json:
-    """The summary as plain JSON, with its figures saved beside it."""
-    stored = asdict(summary)
-    for number, section in enumerate(stored["sections"]):
-        names = [f"{number}-{index}.svg" for index in range(len(section["figures"]))]
-        for name, svg in zip(names, section["figures"], strict=True):
-            write_atomically(folder / "figures" / name, svg)
-        section["figures"] = names
-    text = json.dumps(stored, default=lambda number: number.item())
-    return json.loads(text, parse_constant=lambda not_a_number: None)

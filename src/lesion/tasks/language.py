@@ -56,7 +56,7 @@ def summed(model: nn.Module, items: Sequence[Sequence[Term]]) -> Tensor:
             by_input[term.inputs].append((index, term))
 
     totals = torch.zeros(len(items), device=device_of(model))
-    for batch in _batches(model, by_input):
+    for batch in batches(model, by_input):
         # The terms of each distribution that an item reads.
         reads: dict[tuple[int, int], list[Term]] = defaultdict(list)
         for tokens, places in batch.places.items():
@@ -78,7 +78,7 @@ def _read(model: nn.Module, batch: Batch, places: Tensor, reads: list[list[Term]
 
     if traits_of(model).linear_readout:
         readout = _readout(model)
-        hidden = _hidden_states(model, readout, batch).flatten(0, 1)[places]
+        hidden = final_states(model, batch).flatten(0, 1)[places]
         chosen = (hidden[read].float() * readout.weight[token].float()).sum(dim=-1)
         if readout.bias is not None:
             chosen = chosen + readout.bias[token]
@@ -91,7 +91,7 @@ def _read(model: nn.Module, batch: Batch, places: Tensor, reads: list[list[Term]
     return values.index_put((normalised,), -normalisers, accumulate=True)
 
 
-def _batches(model: nn.Module, inputs: Iterable[Tokens]) -> Iterator[Batch]:
+def batches(model: nn.Module, inputs: Iterable[Tokens]) -> Iterator[Batch]:
     config: Any = getattr(model, "config", None)
     ours = (
         type(model).__module__.startswith("transformers.") and type(model).__name__ in _TAKE_TREES
@@ -114,14 +114,15 @@ def _logits(model: nn.Module, batch: Batch) -> Any:
     return getattr(output, "logits", output)
 
 
-def _hidden_states(model: nn.Module, readout: nn.Module, batch: Batch) -> Tensor:
+def final_states(model: nn.Module, batch: Batch) -> Tensor:
+    """What the output layer reads."""
     seen = []
 
     def take(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
         seen.append(arguments[0])
         return arguments[0][:, :0]  # Leaves the readout nothing to compute.
 
-    with readout.register_forward_pre_hook(take):
+    with _readout(model).register_forward_pre_hook(take):
         _logits(model, batch)
     return seen[0]
 

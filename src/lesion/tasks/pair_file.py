@@ -10,6 +10,7 @@ from lesion.tasks.table import Record, read_records
 _OURS = ("prompt", "good", "bad")
 _BLIMP_ONE_PREFIX = ("one_prefix_prefix", "one_prefix_word_good", "one_prefix_word_bad")
 _BLIMP_SENTENCES = ("prompt", "sentence_good", "sentence_bad")
+PAIR_HEADERS = (_OURS[1:], _BLIMP_SENTENCES[1:])
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Pair:
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    records = read_records(path, [_OURS[1:], _BLIMP_SENTENCES[1:]])
+    records = read_records(path, PAIR_HEADERS)
     pairs = [to_pair(record) for record in records]
     columns = records[0].cells.keys()
     if (

@@ -83,14 +83,16 @@ def start_token(tokenizer: Any) -> int:
     return start
 
 
-def _causal_terms(pair: Pair, tokenizer: Any, traits: Traits) -> list[Term]:
+def started(tokenizer: Any, text: str) -> Tokens:
+    """The text's tokens, after exactly one start token."""
     start = start_token(tokenizer)
+    ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+    return ids if ids[:1] == (start,) else (start, *ids)
 
-    def tokens(text: str) -> Tokens:
-        ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-        return ids if ids[:1] == (start,) else (start, *ids)
 
-    prompt, good, bad = map(tokens, [pair.prompt, *map(pair.completed, [pair.good, pair.bad])])
+def _causal_terms(pair: Pair, tokenizer: Any, traits: Traits) -> list[Term]:
+    texts = [pair.prompt, *map(pair.completed, [pair.good, pair.bad])]
+    prompt, good, bad = (started(tokenizer, text) for text in texts)
     for column, text in (("good", good), ("bad", bad)):
         _require_scorable(pair, column, text, text != prompt, traits)
 
@@ -134,14 +136,18 @@ def _require_scorable(
 ) -> None:
     if not has_continuation:
         raise LesionError(f"{pair.where}: the tokenizer makes no tokens of the {column!r} text")
+    require_fits(pair.where, tokens, traits)
+
+
+def require_fits(where: str, tokens: Tokens, traits: Traits) -> None:
     if traits.context is not None and len(tokens) > traits.context:
         raise LesionError(
-            f"{pair.where}: the item is {len(tokens)} tokens long, "
+            f"{where}: the item is {len(tokens)} tokens long, "
             f"and the model's context holds {traits.context}"
         )
     if max(tokens) >= traits.vocabulary:
         raise LesionError(
-            f"{pair.where}: token {max(tokens)} lies outside the model's vocabulary of "
+            f"{where}: token {max(tokens)} lies outside the model's vocabulary of "
             f"{traits.vocabulary}; is the tokenizer from another model?"
         )
 

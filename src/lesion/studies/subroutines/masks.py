@@ -97,7 +97,11 @@ class Tail:
     def _through_front(self, inputs: Tensor) -> Tensor:
         if self.model is self.whole:
             return inputs
-        return torch.cat([self.front(batch.to(self.place.device)) for batch in inputs.split(256)])
+        sample = self.front(inputs[:1].to(self.place.device))
+        features = sample.new_empty((len(inputs), *sample.shape[1:]))
+        for batch, room in zip(inputs.split(BLOCK), features.split(BLOCK), strict=True):
+            room.copy_(self.front(batch.to(self.place.device)))
+        return features
 
 
 @lru_cache(maxsize=1)

@@ -71,4 +71,7 @@ def _shortened(trial: FindMask, times: int, **changes: Any) -> FindMask:
 
 
 def _heat(trial: FindMask, times: int) -> Heat:
-    return Heat(**dict(_shortened(trial, times, batch_size=-(-trial.search.batch_size // 2))))
+    short = _shortened(trial, times, batch_size=-(-trial.search.batch_size // 2))
+    # The frozen blocks need to run only on as many stimuli as it has time to see.
+    seen = BLOCK * -(-short.search.steps * short.search.batch_size // BLOCK)
+    return Heat(**dict(short.changed(items=min(seen, trial.items or seen))))

@@ -1,0 +1,162 @@
+"""Greedy deletion of the reasoning tokens that matter least (Singh and Hakkani-Tur, 2026)."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lesion.errors import LesionError
+from lesion.gauges.states import require_causal
+from lesion.masks.state import device_of, frozen
+from lesion.tasks.batching import Tokens
+from lesion.tasks.language import Term, summed, traits_of
+from lesion.tasks.pairs import require_fits, start_token
+
+Objective = Literal["joint", "answer"]
+
+# The work grows with the cube of a chain's length.
+MAX_TOKENS = 1024
+
+# Candidates that share a pass also repeat the tokens between them, so short chains share few.
+_TOKENS_PER_PASS = {"cpu": 256, "cuda": 8192}
+
+
+@dataclass(frozen=True)
+class Chain:
+    """`question` begins with the start token."""
+
+    question: Tokens
+    reasoning: Tokens
+    answer: Tokens
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.question + self.reasoning + self.answer
+
+    def without(self, positions: Sequence[int]) -> "Chain":
+        """The gap closes, and nothing is tokenised again."""
+        gone = set(positions)
+        return replace(
+            self, reasoning=tuple(t for i, t in enumerate(self.reasoning) if i not in gone)
+        )
+
+    def terms(self, objective: Objective) -> list[Term]:
+        first = len(self.question) + (len(self.reasoning) if objective == "answer" else 0)
+        tokens, inputs = self.tokens, self.tokens[:-1]
+        return [Term(inputs, at - 1, tokens[at], 1) for at in range(first, len(tokens))]
+
+
+def tokenised(model: nn.Module, tokenizer: Any, parts: Sequence[str], where: str) -> Chain:
+    """The question, the reasoning and the answer, joined by single spaces and tokenised as one."""
+    require_causal(model)
+    if not tokenizer.is_fast:
+        raise LesionError("pruning needs a fast tokenizer, which says where each token stands")
+    found = tokenizer(
+        " ".join(parts), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+    )
+    ids, ends = tuple(found["input_ids"]), [end for _, end in found["offset_mapping"]]
+    one, two = np.searchsorted(ends, [len(parts[0]), len(parts[0]) + 1 + len(parts[1])], "right")
+    start = () if ids[:1] == (start_token(tokenizer),) else (start_token(tokenizer),)
+    chain = Chain(start + ids[:one], ids[one:two], ids[two:])
+    if not 0 < len(chain.reasoning) <= MAX_TOKENS or not chain.answer:
+        raise LesionError(
+            f"{where}: the reasoning has {len(chain.reasoning)} tokens and the answer "
+            f"{len(chain.answer)}; each needs one, and the reasoning may have {MAX_TOKENS}"
+        )
+    require_fits(where, chain.tokens, traits_of(model))
+    return chain
+
+
+def count_deleted(chain: Chain, keep: float) -> int:
+    # Rounded first, since 0.7 * 10 is a little over 7.
+    return len(chain.reasoning) - math.ceil(round(keep * len(chain.reasoning), 9))
+
+
+Scorer = Callable[[nn.Module, Chain, Objective], Tensor]
+
+
+def one_pass_each(model: nn.Module, chain: Chain, objective: Objective) -> Tensor:
+    """The objective after each single deletion, the plain way."""
+    candidates = (chain.without([at]) for at in range(len(chain.reasoning)))
+    return torch.cat([summed(model, [candidate.terms(objective)]) for candidate in candidates])
+
+
+def from_shared_prefix(model: Any, chain: Chain, objective: Objective) -> Tensor:
+    """The same, with neighbouring candidates in one batch, after the cached tokens before them."""
+    device, count, first = device_of(model), len(chain.reasoning), len(chain.question)
+    candidates = [chain.without([at]) for at in range(count)]
+    output = model(torch.tensor([chain.tokens], device=device), use_cache=True, return_dict=True)
+    # Transformers renamed it during version 5.
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    cache: Any = getattr(output, name, None)
+    # A sliding window or a recurrent state can't be wound back.
+    if {type(layer).__name__ for layer in getattr(cache, "layers", ())} != {"DynamicLayer"}:
+        return summed(model, [candidate.terms(objective) for candidate in candidates])
+    own = _log_probabilities(output.logits[:, first - 1 : -1], [chain.tokens[first:]])[0]
+
+    scores, start = [], 0
+    while start < count:
+        # The last shared token runs again, to predict the first that differs.
+        shared = first + start - 1
+        width = len(chain.tokens) - 2 - shared
+        size = max(1, _TOKENS_PER_PASS.get(device.type, 256) // width)
+        rows = [candidate.tokens[shared:] for candidate in candidates[start : start + size]]
+        past = copy.deepcopy(cache)
+        past.crop(shared - len(chain.tokens))
+        past.batch_repeat_interleave(len(rows))
+        read = width if objective == "joint" else len(chain.answer)
+        with _only_the_last(model, read):
+            ids = torch.tensor(rows, device=device)[:, :-1]
+            logits = model(ids, use_cache=True, return_dict=True, **{name: past}).logits
+        later = _log_probabilities(logits[:, -read:], [row[-read:] for row in rows]).sum(dim=1)
+        scores.append(later + (own[:start].sum() if objective == "joint" else 0))
+        start += len(rows)
+    return torch.cat(scores)
+
+
+def greedy(
+    model: nn.Module,
+    chain: Chain,
+    objective: Objective,
+    keep: float,
+    scorer: Scorer = from_shared_prefix,
+) -> list[int]:
+    """Positions in the reasoning, in the order of their deletion. A tie goes to the leftmost."""
+    left, deleted = list(range(len(chain.reasoning))), list[int]()
+    with frozen(model), torch.no_grad():
+        for _ in range(count_deleted(chain, keep)):
+            current = chain.without(deleted)
+            scores = scorer(model, current, objective).cpu()
+            if not scores.isfinite().all():
+                raise LesionError("the model gives a log probability that is not finite")
+            # Deleting either of two equal neighbours is the same, but for rounding.
+            scores[1:][torch.tensor(current.reasoning).diff() == 0] = -torch.inf
+            deleted.append(left.pop(int(scores.argmax())))
+    return deleted
+
+
+def log_probabilities(model: nn.Module, chain: Chain) -> tuple[Tensor, float]:
+    """Of each reasoning token, and of the whole answer."""
+    with frozen(model), torch.no_grad():
+        each = summed(model, [[term] for term in chain.terms("joint")]).cpu()
+    return each[: len(chain.reasoning)], float(each[len(chain.reasoning) :].sum())
+
+
+def _only_the_last(model: Any, positions: int) -> Any:
+    """The output layer can outweigh the rest of a small model."""
+    readout = model.get_output_embeddings()
+    return readout.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -positions:])
+
+
+def _log_probabilities(logits: Tensor, tokens: Sequence[Tokens]) -> Tensor:
+    wanted = torch.tensor(tokens, device=logits.device)
+    losses = nn.functional.cross_entropy(
+        logits.flatten(0, 1).float(), wanted.flatten(), reduction="none"
+    )
+    return -losses.view(wanted.shape).double()

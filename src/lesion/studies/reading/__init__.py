@@ -1,0 +1,1 @@
+"""Studies that read a language model without cutting it."""

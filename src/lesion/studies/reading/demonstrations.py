@@ -1,0 +1,190 @@
+"""Do examples chosen by sparsity beat those chosen by likeness, or at random?"""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+
+from lesion.errors import LesionError
+from lesion.gauges.demonstrations import SHORTLIST, choose, measured, nearest
+from lesion.gauges.sparsity import GAUGES
+from lesion.report.figures import interval_panels
+from lesion.report.page import Section, Summary, Table, cell
+from lesion.runs.folder import Json
+from lesion.runs.rehearsal import extrapolated
+from lesion.runs.trials import Place, Results, Trial
+from lesion.stats.comparison import share_interval, student_interval
+from lesion.stimuli.reviews import reviews
+from lesion.studies.reading import pretrained
+from lesion.studies.study import Study
+from lesion.tasks.pair_file import read_pairs
+from lesion.tasks.pool import credit
+from lesion.value import Count, Value
+
+Item = tuple[str, str, str]
+
+_BASELINES = ("random", "similarity", "shuffled levels")
+
+
+class Settings(Value):
+    """`file` is a pair file with prompts. Without one, the items are generated reviews."""
+
+    model: str = pretrained.LARGE
+    file: str | None = None
+    pool: Count = 500
+    queries: int = Field(default=450, ge=2)
+    shots: int = Field(default=2, ge=1, le=SHORTLIST)
+    levels: Count = 5
+    gauge: str = "active_share"
+    seed: int = Field(default=0, ge=0)
+
+
+class Choose(Trial):
+    """For each method and query, the numbers of the examples."""
+
+    model: pretrained.Pretrained
+    examples: tuple[Item, ...]
+    queries: tuple[Item, ...]
+    shots: int
+    levels: int
+    gauge: str
+    seed: int
+
+    @property
+    def label(self) -> str:
+        return "choosing examples"
+
+    def run(self, place: Place) -> Json:
+        prompts = [[prompt for prompt, _, _ in items] for items in (self.examples, self.queries)]
+        sparsity, likeness = measured(
+            *self.model.load(place.device), prompts[0], prompts[1], self.gauge
+        )
+        rng, shots = np.random.default_rng(self.seed), self.shots
+        allowed = [nearest(alike, shots) for alike in likeness]
+        return {
+            "none": [[] for _ in allowed],
+            "random": [rng.choice(own, shots, replace=False).tolist() for own in allowed],
+            "similarity": [own[:shots] for own in allowed],
+            "shuffled levels": choose(
+                rng.permutation(sparsity), likeness, shots, "matched", self.levels
+            ),
+            "matched": choose(sparsity, likeness, shots, "matched", self.levels),
+            "sparse-to-dense": choose(sparsity, likeness, shots, "sparse-to-dense", self.levels),
+        }
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        few = self.changed(examples=self.examples[: max(self.levels, self.shots)])
+        count = len(self.examples) + len(self.queries)
+        found, seconds = extrapolated(
+            lambda n: few.changed(queries=self.queries[:n]), count, device, 8
+        )
+        return {method: chosen[:1] * len(self.queries) for method, chosen in found.items()}, seconds
+
+
+class Answer(Trial):
+    model: pretrained.Pretrained
+    items: tuple[Item, ...]
+
+    @property
+    def label(self) -> str:
+        return f"answering {len(self.items)} queries"
+
+    def run(self, place: Place) -> Json:
+        items = [dict(zip(("prompt", "good", "bad"), item, strict=True)) for item in self.items]
+        return {"margins": self.model.margins(items, place.device).tolist()}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        seconds = extrapolated(lambda n: self.changed(items=self.items[:n]), 2, device)[1]
+        return {}, seconds * len(self.items) / 2
+
+
+@cache
+def _choosing(settings: Settings) -> Choose:
+    rng, wanted = np.random.default_rng(settings.seed), settings.pool + settings.queries
+    if settings.file is None:
+        items = [(item["prompt"], item["good"], item["bad"]) for item in reviews(wanted, rng)]
+    else:
+        pairs = {p.prompt: p for p in read_pairs(Path(settings.file)) if p.prompt}
+        items = [(p, pairs[p].good, pairs[p].bad) for p in rng.permutation(sorted(pairs)).tolist()]
+    if len(items) < wanted:
+        raise LesionError(
+            f"pool and queries need {wanted} distinct prompts; there are {len(items)}"
+        )
+    if settings.gauge not in GAUGES or settings.pool < max(settings.levels, settings.shots):
+        raise LesionError(
+            f"the gauge is one of {list(GAUGES)}, and the pool covers levels and shots"
+        )
+    return Choose(
+        model=pretrained.pinned(settings.model),
+        examples=tuple(items[: settings.pool]),
+        queries=tuple(items[settings.pool : wanted]),
+        **settings.model_dump(include={"shots", "levels", "gauge", "seed"}),
+    )
+
+
+def _answers(choosing: Choose, results: Results) -> Iterator[tuple[str, Answer]]:
+    shown = [f"{prompt} {good}\n" for prompt, good, _ in choosing.examples]
+    for method, chosen in results.get(choosing, {}).items():
+        items = tuple(
+            ("".join(shown[index] for index in own) + prompt, good, bad)
+            for own, (prompt, good, bad) in zip(chosen, choosing.queries, strict=True)
+        )
+        yield method, Answer(model=choosing.model, items=items)
+
+
+def plan(settings: Settings, results: Results) -> list[Trial]:
+    choosing = _choosing(settings)
+    return [choosing, *(trial for _, trial in _answers(choosing, results))]
+
+
+def check(settings: Settings) -> None:
+    _choosing.cache_clear()  # The file may have changed since an earlier run in this process.
+    _choosing(settings)
+
+
+def summarise(settings: Settings, results: Results, place: Place) -> Summary:
+    if not all(trial in results for trial in plan(settings, results)):
+        return Summary("Some methods have no result yet.", [], [])
+    answers = dict(_answers(_choosing(settings), results))
+    margins = pd.DataFrame({method: results[trial]["margins"] for method, trial in answers.items()})
+    right = margins.apply(credit, chance=0.5)
+    accuracy = {method: share_interval(right[method]) for method in right}
+    gains = {m: [student_interval(right[m] - right[other]) for other in _BASELINES] for m in right}
+    headline = pretrained.no_signal(accuracy["similarity"], "after similar examples") or (
+        f"Against examples chosen by similarity alone, matching by sparsity changes accuracy by "
+        f"{cell(gains['matched'][1])}, and ordering from sparse to dense by "
+        f"{cell(gains['sparse-to-dense'][1])}."
+    )
+    section = Section(
+        "Accuracy by choice of examples",
+        "Differences are paired by query, with uncorrected 95% intervals. Shuffled levels is the "
+        "matching rule on sparsities dealt out at random: sparsity helps only if matched beats "
+        "that.",
+        [interval_panels({"accuracy": accuracy}, reference=0.5)],
+        [
+            Table(
+                ["examples", "accuracy", *(f"minus {other}" for other in _BASELINES)],
+                [[method, accuracy[method], *gains[method]] for method in right],
+            )
+        ],
+    )
+    rows = margins.rename_axis("query").reset_index().melt("query", None, "method", "margin")
+    return Summary(headline, rows.to_dict("records"), [section])
+
+
+DEMONSTRATIONS = Study(
+    "demonstrations",
+    "Do examples chosen by sparsity beat those chosen by likeness or at random?",
+    {
+        "smoke": Settings(model=pretrained.SMALLEST, pool=10, queries=2),
+        "laptop": Settings(model=pretrained.LAPTOP, pool=200, queries=120),
+        "paper": Settings(),
+    },
+    plan,
+    summarise,
+    check,
+)

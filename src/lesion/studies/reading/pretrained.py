@@ -1,0 +1,64 @@
+"""A pretrained model as part of a trial."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from lesion.errors import LesionError
+from lesion.gauges.states import require_causal
+from lesion.models.copies import fingerprint
+from lesion.models.hub import load_language_model
+from lesion.stats.bootstrap import Interval
+from lesion.tasks.pairs import Pairs
+from lesion.tasks.pool import score
+from lesion.value import Value
+
+SMALLEST = "EleutherAI/pythia-70m"
+LAPTOP = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = "Qwen/Qwen2.5-7B-Instruct"
+
+
+class Pretrained(Value):
+    """The weights' hash is in the trial's name, so no run resumes across a changed model."""
+
+    name: str
+    sha256: str
+
+    def load(self, device: torch.device) -> tuple[nn.Module, Any]:
+        model, tokenizer, sha256 = _load(self.name, device)
+        if sha256 != self.sha256:
+            raise LesionError(f"{self.name} has other weights than when the run began")
+        return model, tokenizer
+
+    def margins(self, items: list[dict[str, str]], device: torch.device) -> np.ndarray:
+        model, tokenizer = self.load(device)
+        return np.array(score(model, Pairs(items, tokenizer))["margins"])
+
+
+@cache
+def pinned(name: str) -> Pretrained:
+    return Pretrained(name=name, sha256=_load.__wrapped__(name, torch.device("cpu"))[2])
+
+
+def check_model(settings: Any) -> None:
+    pinned(settings.model)
+
+
+def no_signal(accuracy: Interval, what: str) -> str | None:
+    """The headline of a study whose model can't be told from a coin."""
+    if accuracy["low"] > 0.5:
+        return None
+    return (
+        f"No signal: {what}, the model scores {accuracy['mean']:.2f} [{accuracy['low']:.2f}, "
+        f"{accuracy['high']:.2f}], which is not clearly above chance."
+    )
+
+
+@lru_cache(maxsize=1)
+def _load(name: str, device: torch.device) -> tuple[nn.Module, Any, str]:
+    model, tokenizer = load_language_model(name, str(device))
+    require_causal(model)
+    return model, tokenizer, fingerprint(model)

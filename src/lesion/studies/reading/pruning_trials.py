@@ -1,0 +1,193 @@
+"""Prune chains with a real model; and with a tiny teacher, to train students on what is left."""
+
+import time
+from functools import cache
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from torch import nn
+
+from lesion.gauges.prune_file import pruned
+from lesion.gauges.pruning import Chain, count_deleted, greedy, log_probabilities, tokenised
+from lesion.models.language import SmallModel, continued
+from lesion.models.train import load_weights, save_weights
+from lesion.progress import track
+from lesion.runs.folder import Json
+from lesion.runs.rehearsal import extrapolated
+from lesion.runs.trials import Place, Trial
+from lesion.stimuli.word_problems import Problem, problems
+from lesion.studies.reading.pretrained import Pretrained
+
+Method = Literal["joint", "answer", "surprisal", "uniform"]
+METHODS: tuple[Method, ...] = get_args(Method)
+
+_CONTEXT, _TESTED = 64, 200
+_START, _ANSWER, _END = range(3)
+
+
+def deletions(
+    model: nn.Module, chain: Chain, method: Method, keep: float, rng: np.random.Generator
+) -> list[int]:
+    if method in ("joint", "answer"):
+        return greedy(model, chain, method, keep)
+    if method == "surprisal":  # The most predictable tokens go first.
+        order = log_probabilities(model, chain)[0].argsort(descending=True, stable=True).numpy()
+    else:
+        order = rng.permutation(len(chain.reasoning))
+    return order[: count_deleted(chain, keep)].tolist()
+
+
+class Survive(Trial):
+    model: Pretrained
+    method: Method
+    chains: int
+    keep: float
+
+    @property
+    def label(self) -> str:
+        return f"{self.model.name}: {self.method} deletion"
+
+    def run(self, place: Place) -> Json:
+        (model, tokenizer), rows = self.model.load(place.device), []
+        rng = np.random.default_rng(0)
+        for problem in problems(self.chains, 9, False, rng):
+            words = [_spaced(problem.question), _spaced(problem.reasoning)]
+            parts = [*("".join(own).strip() for own in words), problem.answer]
+            chain = tokenised(model, tokenizer, parts, "a generated chain")
+            row = pruned(
+                model, tokenizer, parts, chain, deletions(model, chain, self.method, self.keep, rng)
+            )
+            # A token has the category of the word in which it ends.
+            word_ends, token_ends = (
+                np.cumsum([*map(len, own)]) for own in (words[1], row["tokens"])
+            )
+            owners = np.searchsorted(word_ends, token_ends).clip(max=len(word_ends) - 1)
+            rows.append({**row, "categories": [problem.categories[owner] for owner in owners]})
+        return {"chains": rows}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        return extrapolated(lambda n: self.changed(chains=n), self.chains, device, 2)
+
+
+class Teach(Trial):
+    """A model of one token a word, trained on whole chains."""
+
+    shape: SmallModel
+    largest: int
+    chains: int
+
+    @property
+    def label(self) -> str:
+        return "the teacher"
+
+    def run(self, place: Place) -> Json:
+        model, scores = _learn(self, self.shape, self.drawn(), self.largest, 0, place)
+        save_weights(model.transformer, place.folder(self) / "weights.safetensors")
+        return scores
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        return extrapolated(
+            lambda n: self.changed(shape=self.shape.changed(steps=n)), self.shape.steps, device
+        )
+
+    def drawn(self) -> list[Chain]:
+        drawn = problems(self.chains, self.largest, False, np.random.default_rng(1))
+        return [_chain(problem, self.largest) for problem in drawn]
+
+    def load(self, place: Place) -> nn.Module:
+        model = _build(self.shape, self.largest, 0)
+        load_weights(model.transformer, place.folder(self) / "weights.safetensors")
+        return model.to(place.device)
+
+
+class Shorten(Trial):
+    """The teacher prunes its first `chains`."""
+
+    teacher: Teach
+    method: Method
+    chains: int
+    keep: float
+
+    @property
+    def label(self) -> str:
+        return f"the teacher: {self.method} deletion"
+
+    def run(self, place: Place) -> Json:
+        return self._shorten(self.teacher.load(place), self.chains)
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        model, started = _build(self.teacher.shape, self.teacher.largest, 0), time.monotonic()
+        return self._shorten(model.to(device), 2), (time.monotonic() - started) * self.chains / 2
+
+    def _shorten(self, model: nn.Module, count: int) -> Json:
+        rng, chains = np.random.default_rng(0), track(self.teacher.drawn()[:count], self.label)
+        return {"deleted": [deletions(model, c, self.method, self.keep, rng) for c in chains]}
+
+
+class Distil(Trial):
+    """A student of the teacher's first `chains`: shortened, whole, or without their reasoning."""
+
+    teacher: Teach
+    source: Shorten | Literal["whole", "none"]
+    shape: SmallModel
+    chains: int
+    seed: int
+
+    @property
+    def kind(self) -> str:
+        return self.source if isinstance(self.source, str) else self.source.method
+
+    @property
+    def label(self) -> str:
+        return f"student of {self.kind} chains, seed {self.seed}"
+
+    def run(self, place: Place) -> Json:
+        chains = self.teacher.drawn()[: self.chains]
+        if isinstance(self.source, Shorten):
+            deleted = place.result(self.source)["deleted"]
+            chains = [chain.without(gone) for chain, gone in zip(chains, deleted, strict=True)]
+        elif self.source == "none":
+            chains = [chain.without(range(len(chain.reasoning))) for chain in chains]
+        return _learn(self, self.shape, chains, self.teacher.largest, self.seed, place)[1]
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        return self.teacher.changed(shape=self.shape).rehearse(device)
+
+
+def _spaced(words: list[str]) -> list[str]:
+    return [word if word in ",.:?" else f" {word}" for word in words]
+
+
+@cache
+def _vocabulary(largest: int) -> dict[str, int]:
+    many = problems(1000, largest, False, np.random.default_rng(0))
+    words = {word for problem in many for word in problem.question + problem.reasoning}
+    words |= set(map(str, range(3 * largest + 1)))
+    return {word: number for number, word in enumerate(sorted(words), start=_END + 1)}
+
+
+def _chain(problem: Problem, largest: int) -> Chain:
+    number = _vocabulary(largest).__getitem__
+    question, reasoning = (tuple(map(number, w)) for w in (problem.question, problem.reasoning))
+    return Chain((_START, *question), reasoning, (_ANSWER, number(problem.answer)))
+
+
+def _build(shape: SmallModel, largest: int, seed: int) -> Any:
+    return shape.build(len(_vocabulary(largest)) + _END + 1, _CONTEXT, seed)
+
+
+def _learn(
+    trial: Trial, shape: SmallModel, chains: list[Chain], largest: int, seed: int, place: Place
+) -> tuple[Any, Json]:
+    """The model, and how often its own chain ends in the right answer, for unseen triples."""
+    model = _build(shape, largest, seed).to(place.device)
+    examples = [(chain.question, (*chain.reasoning, *chain.answer, _END)) for chain in chains]
+    with place.checkpoint(trial) as checkpoint:
+        shape.fit(model, examples, seed, checkpoint, trial.label)
+    tested = [
+        _chain(p, largest) for p in problems(_TESTED, largest, True, np.random.default_rng(2))
+    ]
+    written = continued(model, [chain.question for chain in tested], _END, _CONTEXT)
+    right = [own[-2:] == chain.answer for own, chain in zip(written, tested, strict=True)]
+    return model, {"accuracy": np.mean(right), "tokens": np.mean([*map(len, written)])}

@@ -1,0 +1,98 @@
+"""Does a model deduce from the rules that it is given, or from what the names mean?"""
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field
+
+from lesion.report.figures import interval_panels
+from lesion.report.page import Section, Summary, Table, cell
+from lesion.runs.folder import Json
+from lesion.runs.rehearsal import extrapolated
+from lesion.runs.trials import Place, Results, Trial
+from lesion.stats.comparison import share_interval, student_interval
+from lesion.stimuli.kinship import CONDITIONS, problem
+from lesion.studies.reading import pretrained
+from lesion.studies.study import Study
+from lesion.tasks.pool import credit
+from lesion.value import Value
+
+
+class Settings(Value):
+    model: str = pretrained.LARGE
+    problems: int = Field(default=2000, ge=2)
+    seed: int = Field(default=0, ge=0)
+
+
+class Deduce(Trial):
+    model: pretrained.Pretrained
+    condition: str
+    problems: int
+    seed: int
+
+    @property
+    def label(self) -> str:
+        return f"deductions: {self.condition}"
+
+    def run(self, place: Place) -> Json:
+        rng = np.random.default_rng(self.seed)
+        questions = [problem(rng)[self.condition] for _ in range(self.problems)]
+        items = [
+            {"prompt": text, "good": "Yes", "bad": "No"} for both in questions for text in both
+        ]
+        true, false = self.model.margins(items, place.device).reshape(-1, 2).T
+        return {"true": true.tolist(), "false": false.tolist(), "example": questions[0][0]}
+
+    def rehearse(self, device: torch.device) -> tuple[Json, float]:
+        like = {"condition": CONDITIONS[0]}
+        return extrapolated(lambda n: self.changed(**like, problems=n), self.problems, device, 4)
+
+
+def plan(settings: Settings, results: Results) -> list[Deduce]:
+    shared = {"problems": settings.problems, "seed": settings.seed}
+    model = pretrained.pinned(settings.model)
+    return [Deduce(model=model, condition=condition, **shared) for condition in CONDITIONS]
+
+
+def summarise(settings: Settings, results: Results, place: Place) -> Summary:
+    if len(results) < len(CONDITIONS):
+        return Summary("Some conditions have no result yet.", [], [])
+    found = {trial.condition: results[trial] for trial in plan(settings, results)}
+    rows = [
+        {"condition": condition, "problem": number, "yes_if_true": true, "yes_if_false": false}
+        for condition, own in found.items()
+        for number, (true, false) in enumerate(zip(own["true"], own["false"], strict=True))
+    ]
+    right = pd.DataFrame(
+        {name: credit(np.subtract(own["true"], own["false"]), 0.5) for name, own in found.items()}
+    )
+    areas = {name: share_interval(right[name]) for name in found}
+    gaps = {name: student_interval(right[name] - right["real"]) for name in found}
+    headline = pretrained.no_signal(areas["real"], "with real names") or (
+        f"The paired AUC is {cell(areas['real'])} with real names. Symbols change it by "
+        f"{cell(gaps['symbols'])}, and leaving out the rules by {cell(gaps['real, no rules'])}."
+    )
+    table = [[name, areas[name], gaps[name], own["example"]] for name, own in found.items()]
+    section = Section(
+        "The same deductions under other names",
+        "Paired AUC is the share of problems in which the true question gets higher odds of Yes "
+        "than the false one, so a bias towards either answer cancels. With symbols and no rules "
+        "nothing can be deduced, and 0.5 is expected.",
+        [interval_panels({"paired AUC": areas}, reference=0.5)],
+        [Table(["names", "paired AUC", "minus real", "a true question"], table)],
+    )
+    return Summary(headline, rows, [section])
+
+
+SEMANTICS = Study(
+    "semantics",
+    "Does a model deduce from the given rules, or from what the names mean?",
+    {
+        "smoke": Settings(model=pretrained.SMALLEST, problems=2),
+        "laptop": Settings(model=pretrained.LAPTOP, problems=100),
+        "paper": Settings(),
+    },
+    plan,
+    summarise,
+    pretrained.check_model,
+)

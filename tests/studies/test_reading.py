@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from lesion import LesionError, read_table
+from lesion.gauges.sparsity import sparsity_of
+from lesion.models.language import SmallModel, continued
+from lesion.stats.comparison import rank_correlation, share_interval
+from lesion.stimuli.computations import multiplication
+from lesion.studies import runner
+from lesion.studies.catalogue import STUDIES
+from lesion.studies.reading import pretrained
+from lesion.studies.reading.familiarity_trials import reshaped
+from lesion.studies.reading.subgraphs_trial import examined
+
+LATER = list(STUDIES)[list(STUDIES).index("scaling") :]
+
+
+@pytest.mark.parametrize("name", LATER)
+def test_the_smoke_preset_runs_to_a_table_and_a_figure(name, tmp_path, in_process):
+    chosen = runner.configure(STUDIES[name], "smoke")
+    if hasattr(chosen.settings, "model"):
+        tiny.from_hub(chosen.settings.model)
+    result = runner.run_study(chosen, tmp_path, "cpu")
+    assert (result["status"], result["failures"]) == ("complete", [])
+    assert len(read_table(tmp_path)) > 1
+    assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_small_model_learns_its_continuations_and_stops(tmp_path):
+    shape = SmallModel(layers=1, width=16, steps=60, batch_size=8, learning_rate=0.02)
+    model, examples = shape.build(8, 8, 0), [((1,), (5, 6, 0)), ((2, 3), (7, 0)), ((4,), (0,))]
+    shape.fit(model, examples, 0, tmp_path / "checkpoint", None)
+    assert continued(model, [prompt for prompt, _ in examples], 0, 5) == [(5, 6), (7,), ()]
+
+
+def test_forcing_moves_sparsity_and_not_the_norm():
+    hidden = torch.randn(50, 512)
+    sparser, denser, control = (
+        reshaped(hidden, 1.3),
+        reshaped(hidden, 0.7),
+        reshaped(hidden, 1.3, True),
+    )
+    hoyer = [sparsity_of(h)["hoyer"].mean() for h in (denser, hidden, control, sparser)]
+    assert hoyer[0] + 0.05 < min(hoyer[1:3]) <= max(hoyer[1:3]) < hoyer[3] - 0.05
+    for changed in (sparser, denser, control):
+        torch.testing.assert_close(changed.norm(dim=1), hidden.norm(dim=1))
+    assert (control - hidden).norm() == pytest.approx((sparser - hidden).norm(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ([42, 2, 4], (True, True)),
+        ([41, 2, 4], (True, True)),
+        ([42, 2, 5], (True, False)),
+        ([42, 2], (False, False)),
+    ],
+)
+def test_a_scratchpad_is_judged_by_its_outputs(written, expected):
+    found = examined(multiplication(1, 1), (6, 7), [value + 8 for value in written], [0] * 5)
+    assert (found["parsed"], found["right"]) == expected
+
+
+def test_intervals_and_the_call_of_no_signal():
+    assert share_interval([1] * 10)["low"] == pytest.approx(10 / (10 + 1.96**2), abs=1e-4)
+    assert rank_correlation([1, 2, 3, 4, 5], np.exp([1, 2, 3, 5, 4]))["mean"] == pytest.approx(0.9)
+    assert pretrained.no_signal(share_interval([1] * 12 + [0] * 8), "here").startswith("No signal")
+    assert pretrained.no_signal(share_interval([1] * 16 + [0] * 4), "here") is None
+
+
+def test_a_model_that_changed_is_refused(saved_model):
+    with pytest.raises(LesionError, match="other weights"):
+        pretrained.pinned(str(saved_model)).changed(sha256="0").load(torch.device("cpu"))
