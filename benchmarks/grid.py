@@ -77,9 +77,8 @@ def search_ours(grid: list[FindMask], racing: bool) -> Json:
 
     grid[0].network.load(PLACE)  # Imports the model's code, which neither side is timed on.
     best, seconds = timed(choose)
-    tail = tail_of(best.network, best.start, PLACE)
-    with masked(tail.model, tail.carried(best.load(PLACE), tail.model)):
-        test = tail.problems("test", best.rule).evaluate(tail.model)["accuracy"]
+    with masked(tail_of(best.network, best.start, PLACE).whole, best.load(PLACE)) as model:
+        test = _problems(best.network, "test", None).evaluate(model)["accuracy"]
     found = {"setting": best.setting, "steps": best.search.steps, "validation": accuracy(best)}
     return {**found, "test": test, "seconds": seconds}
 

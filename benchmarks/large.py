@@ -14,7 +14,7 @@ from lesion.masks.state import frozen
 from lesion.runs.folder import Json
 from lesion.tasks.pool import Pool
 
-# One default batch of each task. Held at once, its activations would be near the weights' size.
+# One default batch of each task. Held at once, its activations would be over half of the weights.
 ITEMS, TOKENS = Search().batch_size, 32
 _SHAPE = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
 

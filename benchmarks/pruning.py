@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import torch
+from torch import nn
+
 from benchmarks.measure import Measured, timed
 from lesion.dissociation.commands import DEMO_MODEL
-from lesion.gauges.pruning import from_shared_prefix, greedy, one_pass_each, tokenised
+from lesion.gauges.pruning import Chain, Objective, from_shared_prefix, greedy, tokenised
 from lesion.models.hub import load_language_model
 
 _PROBLEM = (
@@ -17,12 +20,22 @@ _PROBLEM = (
 )
 
 
+def one_pass_each(model: nn.Module, chain: Chain, objective: Objective) -> torch.Tensor:
+    scores = []
+    for at in range(len(chain.reasoning)):
+        ids = torch.tensor(chain.without([at]).tokens)
+        first = len(chain.question) if objective == "joint" else len(ids) - len(chain.answer)
+        logits = model(ids[None], use_cache=False).logits[0, first - 1 : -1]
+        scores.append(-nn.functional.cross_entropy(logits, ids[first:], reduction="sum"))
+    return torch.stack(scores)
+
+
 def run() -> Measured:
     model, tokenizer = load_language_model(DEMO_MODEL, "cpu")
     chain, details = tokenised(model, tokenizer, _PROBLEM, "the benchmark"), {}
     for objective in ("joint", "answer"):
         (plain, slow), (ours, fast) = (
-            timed(partial(greedy, model, chain, objective, 0.9, scorer))
+            timed(partial(greedy, model, chain, objective, 0.93, scorer))
             for scorer in (one_pass_each, from_shared_prefix)
         )
         if ours != plain:

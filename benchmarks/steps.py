@@ -20,7 +20,7 @@ from lesion.studies.subroutines.networks import Architecture
 from lesion.tasks.front import handling
 from lesion.tasks.pool import Pool
 
-SENTENCES, TOKENS, STEPS = 256, 10, 5
+SENTENCES, TOKENS, STEPS = 256, 10, 4
 _SEARCH = Search(steps=STEPS, learning_rate=0.01, damping=0, initial_score=0, sharpness=(1, 1))
 _PENALTY = 1e-8
 

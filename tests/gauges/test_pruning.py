@@ -6,7 +6,8 @@ import torch
 from tiny import build
 
 from lesion.gauges import prune_file, pruning
-from lesion.gauges.pruning import Chain, count_deleted, greedy, one_pass_each, tokenised
+from lesion.gauges.pruning import Chain, count_deleted, greedy, tokenised
+from lesion.tasks.language import summed
 
 CHAIN = Chain((1, 9, 4), (5, 6, 6, 20, 7, 31, 8), (11, 12))
 
@@ -29,14 +30,13 @@ def brute_force(model, chain, objective):
 @pytest.mark.parametrize("objective", ["joint", "answer"])
 def test_greedy_deletion_matches_brute_force(family, objective, monkeypatch):
     model = build(family)
-    monkeypatch.setattr(pruning, "_TOKENS_PER_PASS", {"cpu": 20})
+    monkeypatch.setattr(pruning, "_TOKENS_PER_PASS", 20)
     expected = brute_force(model, CHAIN, objective)
     assert greedy(model, CHAIN, objective, 0) == expected
-    assert greedy(model, CHAIN, objective, 0.5, one_pass_each) == expected[:3]
+    assert greedy(model, CHAIN, objective, 0.5) == expected[:3]
     with torch.no_grad():
-        fast, plain = (
-            f(model, CHAIN, objective) for f in (pruning.from_shared_prefix, one_pass_each)
-        )
+        fast = pruning.from_shared_prefix(model, CHAIN, objective)
+        plain = summed(model, [CHAIN.without([at]).terms(objective) for at in range(7)])
     torch.testing.assert_close(fast.float(), plain, atol=1e-4, rtol=1e-5)
 
 

@@ -81,7 +81,7 @@ def test_planted_effects_are_recovered_through_seed_noise_and_a_missing_network(
 @pytest.mark.parametrize(
     ("effect", "dense", "expected"),
     [
-        ((0.3, 0.5), (-0.1, 0.1), "Sparsity causes"),
+        ((0.4, 0.5), (-0.1, 0.1), "Sparsity causes"),
         ((0.1, 0.3), (0.3, 0.4), "Sparsity amplifies"),
         ((-0.2, 0.05), (0.3, 0.4), "Sparsity neither"),
         ((-0.1, 0.3), (0.3, 0.4), "These runs can't tell"),

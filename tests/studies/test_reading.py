@@ -46,7 +46,7 @@ def test_forcing_moves_sparsity_and_not_the_norm():
     assert hoyer[0] + 0.05 < min(hoyer[1:3]) <= max(hoyer[1:3]) < hoyer[3] - 0.05
     for changed in (sparser, denser, control):
         torch.testing.assert_close(changed.norm(dim=1), hidden.norm(dim=1))
-    assert (control - hidden).norm() == pytest.approx((sparser - hidden).norm(), rel=0.1)
+    assert 0.9 < (control - hidden).norm() / (sparser - hidden).norm() < 1.1
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,9 @@ Objective = Literal["joint", "answer"]
 # The work grows with the cube of a chain's length.
 MAX_TOKENS = 1024
 
-# Candidates that share a pass also repeat the tokens between them, so short chains share few.
-_TOKENS_PER_PASS = {"cpu": 256, "cuda": 8192}
+# Candidates that share a pass each repeat the tokens between them, which a CPU pays for in full.
+_CANDIDATES_PER_PASS = {"cpu": 6, "cuda": 32}
+_TOKENS_PER_PASS = 2048
 
 
 @dataclass(frozen=True)
@@ -81,43 +82,33 @@ def count_deleted(chain: Chain, keep: float) -> int:
 Scorer = Callable[[nn.Module, Chain, Objective], Tensor]
 
 
-def one_pass_each(model: nn.Module, chain: Chain, objective: Objective) -> Tensor:
-    """The objective after each single deletion, the plain way."""
-    candidates = (chain.without([at]) for at in range(len(chain.reasoning)))
-    return torch.cat([summed(model, [candidate.terms(objective)]) for candidate in candidates])
-
-
 def from_shared_prefix(model: Any, chain: Chain, objective: Objective) -> Tensor:
-    """The same, with neighbouring candidates in one batch, after the cached tokens before them."""
-    device, count, first = device_of(model), len(chain.reasoning), len(chain.question)
+    """The objective after each single deletion. Neighbours share a batch and a cached prefix."""
+    count, first, joint = len(chain.reasoning), len(chain.question), objective == "joint"
     candidates = [chain.without([at]) for at in range(count)]
-    output = model(torch.tensor([chain.tokens], device=device), use_cache=True, return_dict=True)
+    own, output = _scored(model, [chain.tokens], [count * joint + len(chain.answer)])
     # Transformers renamed it during version 5.
     name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     cache: Any = getattr(output, name, None)
     # A sliding window or a recurrent state can't be wound back.
     if {type(layer).__name__ for layer in getattr(cache, "layers", ())} != {"DynamicLayer"}:
         return summed(model, [candidate.terms(objective) for candidate in candidates])
-    own = _log_probabilities(output.logits[:, first - 1 : -1], [chain.tokens[first:]])[0]
 
-    scores, start = [], 0
-    while start < count:
+    scores: list[Tensor] = []
+    while (start := len(scores)) < count:
         # The last shared token runs again, to predict the first that differs.
         shared = first + start - 1
-        width = len(chain.tokens) - 2 - shared
-        size = max(1, _TOKENS_PER_PASS.get(device.type, 256) // width)
-        rows = [candidate.tokens[shared:] for candidate in candidates[start : start + size]]
+        fit = -(-_TOKENS_PER_PASS // (len(chain.tokens) - shared))
+        size = min(_CANDIDATES_PER_PASS.get(device_of(model).type, 6), fit)
+        batch = range(count)[start : start + size]
         past = copy.deepcopy(cache)
-        past.crop(shared - len(chain.tokens))
-        past.batch_repeat_interleave(len(rows))
-        read = width if objective == "joint" else len(chain.answer)
-        with _only_the_last(model, read):
-            ids = torch.tensor(rows, device=device)[:, :-1]
-            logits = model(ids, use_cache=True, return_dict=True, **{name: past}).logits
-        later = _log_probabilities(logits[:, -read:], [row[-read:] for row in rows]).sum(dim=1)
-        scores.append(later + (own[:start].sum() if objective == "joint" else 0))
-        start += len(rows)
-    return torch.cat(scores)
+        past.crop(shared + 1 - len(chain.tokens))
+        past.batch_repeat_interleave(len(batch))
+        rows = [candidates[at].tokens[shared:] for at in batch]
+        changed = [(count - at - 1) * joint + len(chain.answer) for at in batch]
+        later, _ = _scored(model, rows, changed, **{name: past})
+        scores += [own[0][: at * joint].sum() + t.sum() for at, t in zip(batch, later, strict=True)]
+    return torch.stack(scores)
 
 
 def greedy(
@@ -148,15 +139,17 @@ def log_probabilities(model: nn.Module, chain: Chain) -> tuple[Tensor, float]:
     return each[: len(chain.reasoning)], float(each[len(chain.reasoning) :].sum())
 
 
-def _only_the_last(model: Any, positions: int) -> Any:
-    """The output layer can outweigh the rest of a small model."""
+def _scored(
+    model: Any, rows: list[Tokens], counts: list[int], **options: Any
+) -> tuple[Sequence[Tensor], Any]:
+    """The log probabilities of the last `counts` tokens of each row, and the model's output."""
+    ids = torch.tensor(rows, device=device_of(model))
+    read = torch.arange(ids.shape[1] - 1, 0, -1) <= torch.tensor(counts)[:, None]
+    # The output layer can outweigh the rest of a small model, so it gets no other position.
     readout = model.get_output_embeddings()
-    return readout.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -positions:])
-
-
-def _log_probabilities(logits: Tensor, tokens: Sequence[Tokens]) -> Tensor:
-    wanted = torch.tensor(tokens, device=logits.device)
-    losses = nn.functional.cross_entropy(
-        logits.flatten(0, 1).float(), wanted.flatten(), reduction="none"
-    )
-    return -losses.view(wanted.shape).double()
+    with readout.register_forward_pre_hook(lambda _, inputs: inputs[0][read][None]):
+        output = model(ids[:, :-1], use_cache=True, return_dict=True, **options)
+    logits = output.logits[0].float()
+    logits -= logits.amax(dim=1, keepdim=True)
+    chosen = logits.gather(1, ids[:, 1:][read][:, None])[:, 0]
+    return (chosen - logits.exp_().sum(dim=1).log()).double().split(counts), output

@@ -43,7 +43,7 @@ def encoded(
     model: nn.Module, tokenizer: Any, texts: Sequence[str], places: Sequence[str] | None = None
 ) -> list[Tokens]:
     """Each text after one start token, as pairs are scored. `places` name them in an error."""
-    sequences = [started(tokenizer, text) for text in texts]
+    sequences = started(tokenizer, texts)
     for index, tokens in enumerate(sequences):
         where = places[index] if places else f"text {index + 1}"
         if len(tokens) < 2:

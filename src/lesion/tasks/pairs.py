@@ -15,6 +15,8 @@ from lesion.tasks.language import Term, Traits, summed, traits_of
 from lesion.tasks.pair_file import Pair, read_pairs, to_pair
 from lesion.tasks.table import Record, by_column
 
+_TEXTS_AT_ONCE = 1024
+
 
 class Pairs:
     """Pairs of texts. The margin is the log probability of `good` minus that of `bad`.
@@ -51,8 +53,15 @@ class Pairs:
         return self._terms[traits]
 
     def _encode(self, traits: Traits) -> list[list[Term]]:
-        encode = _causal_terms if traits.kind == "causal" else _masked_terms
-        items = [encode(pair, self._tokenizer, traits) for pair in self._pairs]
+        if traits.kind == "causal":
+            texts = [[p.prompt, p.completed(p.good), p.completed(p.bad)] for p in self._pairs]
+            columns = (started(self._tokenizer, column) for column in zip(*texts, strict=True))
+            rows = zip(self._pairs, *columns, strict=True)
+            items = [
+                _causal_terms(pair, prompt, good, bad, traits) for pair, prompt, good, bad in rows
+            ]
+        else:
+            items = [_masked_terms(pair, self._tokenizer, traits) for pair in self._pairs]
         if tied := [pair for pair, terms in zip(self._pairs, items, strict=True) if not terms]:
             message = (
                 f"{tied[0].where}: 'good' and 'bad' are the same tokens, so the item always ties "
@@ -83,16 +92,19 @@ def start_token(tokenizer: Any) -> int:
     return start
 
 
-def started(tokenizer: Any, text: str) -> Tokens:
-    """The text's tokens, after exactly one start token."""
-    start = start_token(tokenizer)
-    ids = tuple(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-    return ids if ids[:1] == (start,) else (start, *ids)
+def started(tokenizer: Any, texts: Sequence[str]) -> list[Tokens]:
+    """Each text's tokens, after exactly one start token."""
+    start, found = start_token(tokenizer), []
+    for at in range(0, len(texts), _TEXTS_AT_ONCE):
+        some = list(texts[at : at + _TEXTS_AT_ONCE])
+        encoded = tokenizer(some, add_special_tokens=False, verbose=False)["input_ids"]
+        found += [tuple(ids) if ids[:1] == [start] else (start, *ids) for ids in encoded]
+    return found
 
 
-def _causal_terms(pair: Pair, tokenizer: Any, traits: Traits) -> list[Term]:
-    texts = [pair.prompt, *map(pair.completed, [pair.good, pair.bad])]
-    prompt, good, bad = (started(tokenizer, text) for text in texts)
+def _causal_terms(
+    pair: Pair, prompt: Tokens, good: Tokens, bad: Tokens, traits: Traits
+) -> list[Term]:
     for column, text in (("good", good), ("bad", bad)):
         _require_scorable(pair, column, text, text != prompt, traits)
 

@@ -181,7 +181,7 @@ DEMONSTRATIONS = Study(
     "Do examples chosen by sparsity beat those chosen by likeness or at random?",
     {
         "smoke": Settings(model=pretrained.SMALLEST, pool=10, queries=2),
-        "laptop": Settings(model=pretrained.LAPTOP, pool=200, queries=120),
+        "laptop": Settings(model=pretrained.LAPTOP, pool=200, queries=80),
         "paper": Settings(),
     },
     plan,

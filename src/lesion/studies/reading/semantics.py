@@ -89,7 +89,7 @@ SEMANTICS = Study(
     "Does a model deduce from the given rules, or from what the names mean?",
     {
         "smoke": Settings(model=pretrained.SMALLEST, problems=2),
-        "laptop": Settings(model=pretrained.LAPTOP, problems=100),
+        "laptop": Settings(model=pretrained.LAPTOP, problems=60),
         "paper": Settings(),
     },
     plan,

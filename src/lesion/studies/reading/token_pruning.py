@@ -175,10 +175,11 @@ TOKEN_PRUNING = Study(
         "laptop": Settings(
             model=pretrained.SMALLEST,
             chains=24,
+            keep=0.8,
             largest=5,
             teacher_chains=2000,
             student_chains=200,
-            seeds=3,
+            seeds=2,
             layers=2,
             width=48,
             steps=700,

@@ -109,7 +109,7 @@ def _frozen(network: Network, place: Place) -> nn.Sequential:
     return network.load(place).eval().requires_grad_(False)
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=1)
 def tail_of(network: Network, start: int, place: Place) -> Tail:
     whole = _frozen(network, place)
     front, back = split_at(whole, start)

@@ -1,7 +1,6 @@
 """Find a setting of a grid whose subnetwork does its subroutine, without running them all."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lesion.runs.folder import Json
 from lesion.runs.trials import Place
@@ -42,7 +41,7 @@ def race(grid: Sequence[FindMask], accuracies: Accuracies) -> FindMask | None:
     try:
         rate_and_score, _ = best([trial for trial in grid if trial.start == grid[0].start], 16)
         leader, _ = best([trial for trial in grid if trial.search == rate_and_score.search], 16)
-        for trial in (_shortened(leader, 4), leader):
+        for trial in (_shortened(leader, 4, leader.search.batch_size), leader):
             if best([trial])[1] >= ENOUGH:
                 return trial
         return best([leader, best(grid, 4)[0]])[0]
@@ -59,19 +58,18 @@ def _depth(trial: FindMask) -> tuple[bool, int]:
     return trial.start < 0, trial.start
 
 
-def _shortened(trial: FindMask, times: int, **changes: Any) -> FindMask:
+def _shortened(trial: FindMask, times: int, batch_size: int) -> FindMask:
     """Fewer and larger steps, so that scores travel as far and the gates still harden.
 
     The first steps of a full search would say little: its gates are then all half open.
     """
     steps = -(-trial.search.steps // times)
     rate = trial.search.learning_rate * trial.search.steps / steps
-    search = trial.search.model_copy(update={"steps": steps, "learning_rate": rate, **changes})
-    return trial.model_copy(update={"search": search})
+    search = trial.search.changed(steps=steps, learning_rate=rate, batch_size=batch_size)
+    # The frozen blocks' output is kept only for as many stimuli as it can see three times.
+    items = BLOCK * max(4, steps * batch_size // (3 * BLOCK))
+    return trial.changed(search=search, items=min(items, trial.items or items))
 
 
 def _heat(trial: FindMask, times: int) -> Heat:
-    short = _shortened(trial, times, batch_size=-(-trial.search.batch_size // 2))
-    # The frozen blocks need to run only on as many stimuli as it has time to see.
-    seen = BLOCK * -(-short.search.steps * short.search.batch_size // BLOCK)
-    return Heat(**dict(short.changed(items=min(seen, trial.items or seen))))
+    return Heat(**dict(_shortened(trial, times, -(-trial.search.batch_size // 2))))
