@@ -36,7 +36,8 @@ def prune_file(
     texts = [_parts(record) for record in records]
     model, tokenizer = load_language_model(name, device)
     chains = [tokenised(model, tokenizer, t, r.where) for t, r in zip(texts, records, strict=True)]
-    settings, rows = {"objective": objective, "keep": keep}, []
+    settings: Json = {"objective": objective, "keep": keep}
+    rows = []
     with ExitStack() as held:
         if out is not None:
             items = digest([texts, [chain.tokens for chain in chains]])

@@ -79,7 +79,7 @@ def gauged(
 
 
 def _by_batch(model: nn.Module, sequences: list[Tokens]) -> Iterator[tuple[list[Tokens], Tensor]]:
-    blocks, states, ends = blocks_of(model), [], []
+    blocks, states, ends = blocks_of(model), [], list[int]()
 
     def take(_: nn.Module, __: Any, output: Any) -> None:
         states.append((output[0] if isinstance(output, tuple) else output).flatten(0, 1)[ends])

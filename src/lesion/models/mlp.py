@@ -26,4 +26,5 @@ def mlp(widths: Sequence[int], active_share: float | None = None) -> nn.Sequenti
     for index, (inputs, outputs) in enumerate(pairwise(widths[:-1])):
         layers[f"linear{index}"] = nn.Linear(inputs, outputs)
         layers[f"hidden{index}"] = nn.ReLU() if active_share is None else TopK(active_share)
-    return nn.Sequential(layers | {"readout": nn.Linear(*widths[-2:])})
+    layers["readout"] = nn.Linear(widths[-2], widths[-1])
+    return nn.Sequential(layers)

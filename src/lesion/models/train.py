@@ -50,7 +50,11 @@ class Training(Value):
     @classmethod
     def annealed(cls, steps: int, learning_rate: float, **more: Any) -> "Training":
         """A short warm-up, a decay to almost nothing, ten checks, and the last weights."""
-        usual = {"warmup": steps // 20, "final_share": 0.02, "check_every": -(-steps // 10)}
+        usual: dict[str, Any] = {
+            "warmup": steps // 20,
+            "final_share": 0.02,
+            "check_every": -(-steps // 10),
+        }
         return cls(steps=steps, learning_rate=learning_rate, keep="last", **usual | more)
 
     def rate(self, step: int) -> float:

@@ -4,21 +4,29 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 NodeClass = Literal["correct", "local", "propagation", "restoration"]
 
-_OPERATIONS: dict[str, Callable[..., int]] = {
+
+def _best(number: int, skipping: int = 0, after_next: int = 0) -> int:
+    """The best sum from here on: skip this number, or take it and skip the next."""
+    return max(skipping, number + after_next, 0)
+
+
+def _pick(before: int, best: int, number: int, after_next: int = 0) -> int:
+    return int(not before and best == number + after_next)
+
+
+_OPERATIONS: dict[str, Any] = {
     "product": lambda *factors: math.prod(factors),
     "sum": lambda *terms: sum(terms),
     "digit": lambda value: value % 10,
     "carry": lambda value: value // 10,
-    # The best sum from here on: skip this number, or take it and skip the next.
-    "best": lambda number, skipping=0, after_next=0: max(skipping, number + after_next, 0),
-    "first pick": lambda best, number, after_next=0: int(best == number + after_next),
-    "pick": lambda before, best, number, after_next=0: int(
-        not before and best == number + after_next
-    ),
+    "best": _best,
+    "first pick": partial(_pick, 0),
+    "pick": _pick,
 }
 _COMMUTATIVE = ("product", "sum")
 

@@ -41,7 +41,7 @@ def problems(count: int, largest: int, held_out: bool, rng: np.random.Generator)
     """The same fifth of the triples of numbers from 1 to `largest` is always held out."""
     every = np.random.default_rng(0).permutation([*product(range(1, largest + 1), repeat=3)])
     triples = every[: len(every) // 5] if held_out else every[len(every) // 5 :]
-    return [_problem(*t, rng) for t in np.resize(rng.permutation(triples), (count, 3)).tolist()]
+    return [_problem(a, b, c, rng) for a, b, c in np.resize(rng.permutation(triples), (count, 3))]
 
 
 def _problem(a: int, b: int, c: int, rng: np.random.Generator) -> Problem:

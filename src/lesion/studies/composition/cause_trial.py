@@ -33,7 +33,7 @@ Kind = Literal["dense", "top-k", "l1", "bernoulli", "biregular", "pruned"]
 
 
 class Shared(Value):
-    """docs/sparsity-cause.md explains each."""
+    """docs/studies/sparsity-cause.md explains each."""
 
     modules: int = Field(default=16, ge=8, le=32)
     features: int = Field(default=16, ge=2)
@@ -182,7 +182,7 @@ class Network(Trial, Shared):
         # Neighbours on the ring and in one half, so that both supports treat them alike.
         tasks = {f"module {m}": Module(family, m, (1, 2), self.items, self.seed) for m in (1, 2)}
         readers = [*(f"linear{index}" for index in range(1, self.depth)), "readout"]
-        options = {"mask_seeds": self.mask_seeds, "search": Search(steps=self.search_steps)}
+        options: Json = {"mask_seeds": self.mask_seeds, "search": Search(steps=self.search_steps)}
         try:
             with warnings.catch_warnings(action="ignore", category=LesionWarning):
                 result = dissociate(model, tasks, sites=readers, progress=False, **options)

@@ -47,7 +47,8 @@ def factored() -> nn.Sequential:
     parts = [[-2.5, -2.5, -2.5, -2.5, 0, 0, 0, 1], [0, 0, 0, 0, -4, -4, -4, 1]]
     model, sources = mlp(WIDTHS), torch.arange(WIDTHS[0])
     layers = [layer for layer in model if isinstance(layer, nn.Linear)]
-    for layer, rows in zip(layers, (carried, distances, parts, [[1, 1, 0]]), strict=True):
+    tables: list[list] = [carried, distances, parts, [[1, 1, 0]]]
+    for layer, rows in zip(layers, tables, strict=True):
         units = torch.arange(layer.out_features) % len(rows)
         table = torch.tensor(rows, dtype=torch.float32)[units]
         layer.weight.data = table[:, sources] / sources.bincount()[sources]

@@ -18,7 +18,7 @@ LEARNED = 0.95
 
 
 class Settings(Value):
-    """The defaults are the published scale. docs/curriculum.md explains each."""
+    """The defaults are the published scale. docs/studies/curriculum.md explains each."""
 
     modulus: int = Field(default=97, ge=7, le=509)
     width: int = Field(default=128, ge=HEADS, multiple_of=HEADS)

@@ -29,7 +29,7 @@ _PUBLISHED = {
     "biregular 97.7%, frozen embeddings": ("0/15", None, None),
     "bernoulli 97.7%, frozen embeddings": ("0/15", None, None),
 }
-_UNIT = {"ylim": (-0.03, 1.03)}
+_UNIT: Json = {"ylim": (-0.03, 1.03)}
 
 
 def summarise(settings: Settings, results: Results, place: Place) -> Summary:

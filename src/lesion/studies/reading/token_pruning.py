@@ -1,6 +1,6 @@
 """Which tokens of a chain does greedy pruning keep, and do students learn from what is left?"""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -55,7 +55,8 @@ def plan(settings: Settings, results: Results) -> list[Trial]:
     if teacher in results:
         short = [Shorten(teacher=teacher, method=m, chains=chains, keep=keep) for m in METHODS]
         trials += short
-        for source in ("whole", *(trial for trial in short if trial in results), "none"):
+        sources: list[Any] = ["whole", *(trial for trial in short if trial in results), "none"]
+        for source in sources:
             student = Distil(teacher=teacher, source=source, shape=shape, chains=chains, seed=0)
             trials += [student.changed(seed=seed + 1) for seed in range(settings.seeds)]
     return trials
@@ -65,7 +66,7 @@ def summarise(settings: Settings, results: Results, place: Place) -> Summary:
     trials = plan(settings, results)
     if not all(trial in results for trial in trials):
         return Summary("Some trials have no result yet.", [], [])
-    chains = {t.method: results[t]["chains"] for t in trials if isinstance(t, Survive)}
+    chains: Json = {t.method: results[t]["chains"] for t in trials if isinstance(t, Survive)}
     tokens = pd.DataFrame(
         {
             "method": method,
@@ -116,8 +117,8 @@ def summarise(settings: Settings, results: Results, place: Place) -> Summary:
 def _survival(
     tokens: pd.DataFrame, kept: pd.Series, likelihoods: dict[str, pd.DataFrame], keep: float
 ) -> Section:
-    shares, gone_at = np.linspace(1, keep, 7), 1 - tokens["rank"] / tokens["of"]
-    panels = {
+    shares, gone_at = np.linspace(1, keep, 7).tolist(), 1 - tokens["rank"] / tokens["of"]
+    panels: dict[str, list[Line]] = {
         method: [
             Line(category, shares, [1 - (gone_at[own.index] >= s - 1e-9).mean() for s in shares])
             for category, own in tokens[tokens["method"] == method].groupby("category")
