@@ -36,14 +36,17 @@ def run() -> Measured:
 
 def _compare(study: Study) -> Json:
     grid = grid_of(study)
-    repeats = [with_peak_bytes(search_ours, grid, True) for _ in range(3)]
+    repeats = [with_peak_bytes(search_ours, grid) for _ in range(3)]
     ours, our_bytes = sorted(repeats, key=lambda repeat: repeat[0]["seconds"])[1]
-    unraced, _ = with_peak_bytes(search_ours, grid, False)
+    # One full search at each start stands for all the settings there.
+    samples = {trial.start: trial for trial in reversed(grid)}
+    full = {start: timed(partial(trial.run, PLACE))[1] for start, trial in samples.items()}
     peer, peer_bytes = with_peak_bytes(search_peer, grid, ours["validation"] - SAME_QUALITY)
     return {
         "ratio": peer["seconds"] / ours["seconds"],
         "ours": {**ours, "megabytes": our_bytes >> 20},
-        "ours_without_race": unraced,
+        "our_full_search_by_start": full,
+        "ours_without_race_estimated": sum(full[trial.start] for trial in grid),
         "peer": {**peer, "megabytes": peer_bytes >> 20},
     }
 
@@ -65,18 +68,13 @@ def grid_of(study: Study) -> list[FindMask]:
     return plan.grid(network, "a", settings.starts)
 
 
-def search_ours(grid: list[FindMask], racing: bool) -> Json:
+def search_ours(grid: list[FindMask]) -> Json:
     @cache
     def accuracy(trial: FindMask) -> float:
         return trial.run(PLACE)["alone"]
 
-    def choose() -> FindMask:
-        return (
-            race(grid, lambda some: [*map(accuracy, some)]) if racing else max(grid, key=accuracy)
-        )
-
     grid[0].network.load(PLACE)  # Imports the model's code, which neither side is timed on.
-    best, seconds = timed(choose)
+    best, seconds = timed(lambda: race(grid, lambda some: [*map(accuracy, some)]))
     with masked(tail_of(best.network, best.start, PLACE).whole, best.load(PLACE)) as model:
         test = _problems(best.network, "test", None).evaluate(model)["accuracy"]
     found = {"setting": best.setting, "steps": best.search.steps, "validation": accuracy(best)}

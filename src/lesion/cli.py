@@ -57,7 +57,7 @@ def dissociate(
     batch_size: int = _SEARCH.batch_size,
     device: Device = "auto",
 ) -> None:
-    """Find the part that each task needs, remove it, and give a verdict.
+    """Remove the part that each task needs, and give a verdict.
 
     Parameters
     ----------
@@ -140,7 +140,7 @@ def score(
 
 @app.command(sort_key=2)
 def demo(*, out: Out, device: Device = "auto") -> None:
-    """Dissociate two kinds of agreement in pythia-70m, in a few minutes."""
+    """Dissociate two kinds of agreement in pythia-70m."""
     print(f"{commands.demo(out, device)}\n\nReport: {out / 'report.html'}")
 
 

@@ -212,6 +212,18 @@ def test_checkpoints_run_the_blocks_again_and_get_along_with_the_front(monkeypat
     assert len(calls) == 2
 
 
+def test_a_loss_that_uses_torch_func_still_gets_its_gradient():
+    model, inputs = tiny.planted(), torch.randn(12, 2)
+
+    def slope(batch, model):
+        return torch.func.grad(lambda x: model(x).square().sum())(inputs[batch]).mean()
+
+    with frozen(model):
+        layout, term = Mask.full(model).layout, memory.Mean(slope, ITEMS)
+        found = (gate_gradient(model, layout, torch.ones(16), [t]) for t in (term, term.__call__))
+        assert_close(*found)
+
+
 def test_mean_ablation_is_the_same_under_a_small_budget(monkeypatch):
     model = build("resnet")
     layout, scores = Mask.full(model).layout, []

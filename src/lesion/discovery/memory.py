@@ -64,15 +64,24 @@ class Backward:
             batch = left[: self.batch_size]
             try:
                 with within(), _checkpointed(self._model) if self.checkpointing else nullcontext():
-                    with self._counted() if self._counting else nullcontext():
-                        loss = term.over(batch, self._model)
-                    _backward(loss * (len(batch) / len(term.items)))
+                    _backward(self._forward(term, batch) * (len(batch) / len(term.items)))
             except _OverBudget:
                 self.batch_size = max(1, len(batch) // 2)
                 if len(batch) == 1:
                     self.checkpointing, self._counting = True, False
             else:
                 left = left[len(batch) :]
+
+    def _forward(self, term: Mean, batch: np.ndarray) -> Tensor:
+        if self._counting:
+            try:
+                with self._counted():
+                    return term.over(batch, self._model)
+            except RuntimeError as error:  # `torch.func` refuses to run under the counting.
+                if "saved tensor hooks" not in str(error):
+                    raise
+                self._counting = False
+        return term.over(batch, self._model)
 
     @contextmanager
     def _counted(self) -> Iterator[None]:

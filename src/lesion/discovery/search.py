@@ -45,13 +45,10 @@ def search(
         else:
             generator = torch.Generator(device_of(model)).manual_seed(seed)
             gate = GATES[settings.method](settings, generator)
-            scores, start = (
-                _learn(model, layout, objective, gate, settings, rng, label),
-                settings.initial_score,
-            )
-            found = Found(
-                scores, gate.settled(scores), bool((scores - start).abs().max() > abs(start) / 2)
-            )
+            scores = _learn(model, layout, objective, gate, settings, rng, label)
+            furthest = (scores - settings.initial_score).abs_().max()
+            moved = bool(furthest > abs(settings.initial_score) / 2)
+            found = Found(scores, gate.settled(scores), moved)
     if not found.scores.isfinite().all():
         raise LesionError("the search diverged: the model gave a gradient that is not finite")
     return found
@@ -79,8 +76,13 @@ def _learn(
         terms = objective.draw(settings.batch_size, rng)
         gradient = gate_gradient(model, layout, gates, terms, backward)
         penalty = objective.penalty(membership)
-        optimiser.step(
-            *torch.autograd.grad([gates, penalty], [scores], [gradient, torch.ones_like(penalty)])
-        )
-        del membership, gates, gradient, penalty  # Or they would stay through the next step.
+        upstream = [gradient, torch.ones_like(penalty)]
+        optimiser.step(*torch.autograd.grad([gates, penalty], scores, upstream))
+        del (
+            membership,
+            gates,
+            gradient,
+            upstream,
+            penalty,
+        )  # Or they would stay through the next step.
     return scores.detach()

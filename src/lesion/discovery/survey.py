@@ -14,7 +14,10 @@ from lesion.masks.apply import masked
 from lesion.masks.gating import gated
 from lesion.masks.mask import Mask
 from lesion.masks.sites import CONVOLUTIONS, Layout, is_projection, named_tensors
+from lesion.tasks.classify import Classify
 from lesion.tasks.front import Front, Pass, form_of, handling, parts_of
+from lesion.tasks.odd_one_out import OddOneOut
+from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import Pool
 
 # Below this share of a pass's multiplications, or this many in a pass over a few items, replaying
@@ -32,14 +35,16 @@ def front_kept(model: nn.Module, layout: Layout, pool: Pool) -> AbstractContextM
 
 
 def find_front(model: nn.Module, layout: Layout, pool: Pool) -> Front | None:
-    items = np.flatnonzero(pool.row < _ITEMS_PER_TASK)
-    modules = _Survey(model, layout).front(pool, items)
-    if not modules:
+    # A user's own task might change the model between two passes over one input.
+    if not all(type(task) in (Classify, OddOneOut, Pairs) for task in pool.tasks):
         return None
+    items = np.flatnonzero(pool.row < _ITEMS_PER_TASK)
     try:
+        if not (modules := _Survey(model, layout).front(pool, items)):
+            return None
         needed = _needed_parts(model, modules, pool, items)
         replayable = _replays_exactly(model, layout, Front(model, needed), pool, items)
-    except (RuntimeError, ValueError):  # The model does something with a replayed output.
+    except (RuntimeError, ValueError):  # The model does something that we can't follow.
         return None
     return Front(model, needed) if replayable else None
 
