@@ -26,9 +26,8 @@ _CHOICE_CAUTIONS = {
         "on neurons."
     ),
     "keep": (
-        "The keep objective misses most separations in networks that are known to be modular, "
-        "since other units can stand in for the part. Use knockout before concluding that there "
-        "is none."
+        "The keep objective misses most separations in networks that are known to be modular. Use "
+        "knockout before concluding that there is none."
     ),
     "magnitude": (
         "Magnitude never sees the tasks, and finds next to no separations. It is only a baseline."
