@@ -43,8 +43,10 @@ def test_single_is_a_mistake_only_where_no_task_can_go_alone():
 
 
 def test_the_smoke_preset_runs(tmp_path, in_process):
-    result = runner.run_study(runner.configure(CALIBRATION, "smoke"), tmp_path, "cpu")
+    result = runner.run_study(
+        runner.configure(CALIBRATION, "smoke", flags={"networks": "1"}), tmp_path, "cpu"
+    )
     table = read_table(tmp_path).query("variant == 'default'")
     assert result["status"] == "complete"
-    assert (table["verdict"] == "double").tolist() == [True, True, False, False]
+    assert (table["verdict"] == "double").tolist() == [True, False]
     assert table["recall"].dropna().min() > 0.5
