@@ -66,7 +66,7 @@ def render(page: Page) -> str:
 
 def _prose(text: str) -> Markup:
     """Escaped, with `backticks` shown as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def cell(value: Any) -> str:
