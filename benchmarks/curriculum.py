@@ -6,14 +6,13 @@ import torch
 from torch import nn
 
 from benchmarks.measure import Measured, in_turn
-from lesion import wired
 from lesion.studies.curriculum.arithmetic import MULTIPLY, Network, split
 from lesion.studies.curriculum.stack import Stack
 from lesion.studies.curriculum.trials import summed_loss
 
 
 def run() -> Measured:
-    network = Network(modulus=97, width=128, wiring="biregular", sparsity=0.977)
+    network = Network(modulus=97, width=128, wiring="dense", sparsity=0)
     problems = split(97, MULTIPLY, (0,), torch.device("cpu"))[0][:512]
     model, stack = network.build(0), Stack([network.build(0)])
     tokens, answers = problems.tokens[0], problems.answers[0]
@@ -32,8 +31,7 @@ def run() -> Measured:
     if torch.cpu._is_avx512_bf16_supported():
         in_bfloat16 = torch.autocast("cpu", torch.bfloat16)(summed_loss)
         contenders["bfloat16"] = stepping(fused, lambda: in_bfloat16(stack, problems))
-    with wired(stack, stack.mask([network.mask(0)])):
-        seconds = in_turn(contenders, 40)
+    seconds = in_turn(contenders, 40)
     ratios = {
         "curriculum_step": seconds["plain"] / seconds.get("bfloat16", seconds["float32"]),
         "curriculum_step_float32": seconds["plain"] / seconds["float32"],

@@ -64,21 +64,10 @@ class Stack(nn.Module):
         distinct = [tokens[:, :count], sign, tokens[:, :count], equals]
         inputs = [rows + positions[:, [at]] for at, rows in enumerate(distinct)]
 
-        normed = self._norm("blocks.0.attention_norm", torch.cat(inputs, dim=1))
-        query, key, value = (
-            self._linear(f"blocks.0.{name}", normed).split([count, 1, count, 1], dim=1)
-            for name in ("query", "key", "value")
-        )
-        keys, values = ([_rows(t[0], a), t[1], _rows(t[2], b), t[3]] for t in (key, value))
-        attended = [
-            value[0],
-            _attend(query[1], key[:2], value[:2]),
-            _attend(_rows(query[2], b), keys[:3], values[:3]),
-            _attend(query[3], keys, values),
-        ]
+        attended = self._first_attention(torch.cat(inputs, dim=1), problems)
         residual = [inputs[0], inputs[1].expand_as(inputs[0]), _rows(inputs[2], b)]
         residual.append(inputs[3].expand_as(residual[2]))
-        hidden = self._rest("blocks.0", torch.cat(residual, dim=1), torch.cat(attended, dim=1))
+        hidden = self._rest("blocks.0", torch.cat(residual, dim=1), attended)
 
         sizes, last = [count, count, problems.count, problems.count], slice(-problems.count, None)
         normed = self._norm("blocks.1.attention_norm", hidden)
@@ -86,14 +75,37 @@ class Stack(nn.Module):
             self._linear(f"blocks.1.{n}", normed).split(sizes, 1) for n in ("key", "value")
         )
         keys, values = ([_rows(t[0], a), _rows(t[1], a), t[2], t[3]] for t in (key, value))
-        read = _attend(self._linear("blocks.1.query", normed[:, last]), keys, values)
+        query = self._linear("blocks.1.query", normed[:, last])
+        read = _mixed([_by_head(query * key).sum(dim=-1) for key in keys], values)
         hidden = self._rest("blocks.1", hidden[:, last], read)
         return self._linear("readout", self._norm("norm", hidden))
 
+    def _first_attention(self, distinct: Tensor, problems: Problems) -> Tensor:
+        """Each score is looked up in a table of all the distinct tokens against each other."""
+        count, a, b = problems.modulus, problems.a, problems.b
+        normed = self._norm("blocks.0.attention_norm", distinct)
+        query, key, value = (
+            self._linear(f"blocks.0.{n}", normed) for n in ("query", "key", "value")
+        )
+        table = torch.einsum("sqhd,skhd->sqkh", _by_head(query), _by_head(key)).flatten(1, 2)
+
+        def scores(*tokens: Tensor | int) -> list[Tensor]:
+            """Of the last of `tokens` for each of them."""
+            zero = torch.zeros_like(torch.as_tensor(tokens[0]))
+            return [_rows(table, zero + tokens[-1] * distinct.shape[1] + t) for t in tokens]
+
+        every_a = torch.arange(count, device=a.device).expand(len(a), -1)
+        tokens = (a, count, count + 1 + b, 2 * count + 1)
+        own = value.split([count, 1, count, 1], dim=1)
+        values = [_rows(own[0], a), own[1], _rows(own[2], b), own[3]]
+        later = [_mixed(scores(*tokens[:end]), values[:end]) for end in (3, 4)]
+        return torch.cat([own[0], _mixed(scores(every_a, count), own[:2]), *later], dim=1)
+
     def _rest(self, block: str, residual: Tensor, attended: Tensor) -> Tensor:
         hidden = residual + self._linear(f"{block}.output", attended)
-        neurons = self._linear(f"{block}.up", self._norm(f"{block}.mlp_norm", hidden)).relu()
-        return hidden + self._linear(f"{block}.down", neurons)
+        # Without its axis for one seed, the product is no view, and the ReLU can work in place.
+        normed = self._norm(f"{block}.mlp_norm", hidden).squeeze(0)
+        return hidden + self._linear(f"{block}.down", self._linear(f"{block}.up", normed).relu_())
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
         weight, bias = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
@@ -115,15 +127,15 @@ def _rows(table: Tensor, rows: Tensor) -> Tensor:
     return table.flatten(0, 1).index_select(0, (rows + offsets).flatten()).view(*rows.shape, -1)
 
 
-def _attend(query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
-    """Over at most four positions, where products by element beat an attention kernel."""
+def _by_head(rows: Tensor) -> Tensor:
+    return rows.unflatten(-1, (HEADS, -1))
 
-    def by_head(rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (HEADS, -1))
 
-    scores = torch.stack(torch.broadcast_tensors(*(by_head(query * k).sum(-1) for k in keys)))
-    weights = (scores / (query.shape[-1] / HEADS) ** 0.5).softmax(dim=0)[..., None].unbind()
-    mixed = weights[0] * by_head(values[0])
+def _mixed(scores: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
+    """Attention over at most four positions, where products by element beat a kernel for it."""
+    scale = (values[0].shape[-1] / HEADS) ** 0.5
+    weights = (torch.stack(list(scores)) / scale).softmax(dim=0)[..., None].unbind()
+    mixed = weights[0] * _by_head(values[0])
     for weight, value in zip(weights[1:], values[1:], strict=True):
-        mixed = torch.addcmul(mixed, weight, by_head(value))
+        mixed = torch.addcmul(mixed, weight, _by_head(value))
     return mixed.flatten(-2)
