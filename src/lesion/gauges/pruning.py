@@ -75,7 +75,7 @@ def tokenised(model: nn.Module, tokenizer: Any, parts: Sequence[str], where: str
 
 
 def count_deleted(chain: Chain, keep: float) -> int:
-    # Rounded first, since 0.7 * 10 is a little over 7.
+    # Rounded first, since 0.07 * 100 is a little over 7.
     return len(chain.reasoning) - math.ceil(round(keep * len(chain.reasoning), 9))
 
 
