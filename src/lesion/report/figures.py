@@ -129,6 +129,8 @@ def line_panels(
                 style = _LINE_STYLES[line.style]
                 (entries[line.label],) = axes.plot(line.x, values, color=ink, **style)
             axes.set(title=title, xlabel=x, ylabel=y, **options)
+            if "yscale" in options:  # Its own labels are typeset as maths, which is off.
+                axes.yaxis.set_major_formatter("{x:g}")
         if len(entries) > 1:
             drawn.legend(entries)
     return drawn.svg

@@ -23,7 +23,7 @@ NEGLIGIBLE = 0.1
 _OUTCOMES = {
     "selectivity": "selectivity beyond random masks",
     "held_out": "R² on unseen pairs",
-    "hoyer": "activation sparsity (Hoyer)",
+    "hoyer": "Hoyer sparsity",
 }
 _FACTORS = ["kind", "connected", "pretrained"]
 

@@ -151,7 +151,7 @@ def summarise(settings: Settings, results: Results, place: Place) -> Summary:
     accuracy = table.pivot(index="seed", columns="layers", values="accuracy")
     gain = student_interval((accuracy.iloc[:, -1] - accuracy.iloc[:, 0]).dropna())
     headline = (
-        f"From {accuracy.columns[0]} layers to {accuracy.columns[-1]}, test accuracy changes by "
+        f"From depth {accuracy.columns[0]} to {accuracy.columns[-1]}, test accuracy changes by "
         f"{cell(gain)}. The best mean is at {accuracy.mean().idxmax()}."
     )
     edges = (min(settings.learning_rates), max(settings.learning_rates))
