@@ -56,7 +56,7 @@ def grid_of(study: Study) -> list[FindMask]:
     laptop, paper = study.presets["laptop"], study.presets["paper"]
     published = paper.model_dump(include={"starts", "mask_learning_rates", "initial_scores"})
     first = {"tasks": laptop.tasks[:1], "base_seeds": 1, "verdict_steps": 0}
-    settings = laptop.model_copy(update={**published, **first})
+    settings = laptop.changed(**published, **first)
 
     def until_trained(results: Results) -> list[Trial]:
         return [t for t in Plan(settings, results).trials if not isinstance(t, FindMask)]

@@ -26,7 +26,7 @@ from lesion.masks.select import count_units
 from lesion.masks.sites import Unit, count_parameters, unwrap
 from lesion.masks.state import device_of, frozen
 from lesion.models.copies import fingerprint, in_float32
-from lesion.runs.folder import FORMAT, Json, claimed, digest, require_available, versions
+from lesion.runs.folder import FORMAT, Json, claimed, digest, provenance, require_available
 from lesion.tasks.pool import Pool
 from lesion.tasks.protocol import Task
 
@@ -108,7 +108,9 @@ def dissociate(
             **summary,
             "settings": identity["settings"],
             "model": _describe(model, identity),
-            "provenance": _provenance(model, time.monotonic() - started),
+            "provenance": provenance(
+                started, device=str(device_of(model)), threads=torch.get_num_threads()
+            ),
         }
         if folder is not None:
             store.save_result(folder, result, bench, searches)
@@ -124,13 +126,4 @@ def _describe(model: nn.Module, identity: Json) -> Json:
         "name": getattr(model, "name_or_path", None) or type(model).__name__,
         "parameters": count_parameters(model),
         "sha256": identity["weights"],
-    }
-
-
-def _provenance(model: nn.Module, seconds: float) -> Json:
-    return {
-        "seconds": round(seconds, 1),
-        "device": str(device_of(model)),
-        "threads": torch.get_num_threads(),
-        **versions(),
     }

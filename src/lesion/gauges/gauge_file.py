@@ -16,7 +16,7 @@ from lesion.models.hub import load_language_model
 from lesion.report.figures import Line, line_panels
 from lesion.report.page import Section, Summary, Table
 from lesion.report.store import save_items, save_summary
-from lesion.runs.folder import claimed, digest, versions
+from lesion.runs.folder import claimed, digest, provenance
 from lesion.tasks.pair_file import PAIR_HEADERS, to_pair
 from lesion.tasks.table import Record, read_records
 
@@ -52,9 +52,8 @@ def gauge_file(name: str, file: Path, out: Path | None, chat: bool, device: str)
         means = items.groupby("layer", sort=False)[list(GAUGES)].mean()
         if out is not None:
             save_items(out, items)
-            provenance = {"seconds": round(time.monotonic() - started, 1), **versions()}
             about = {"kind": "gauge", "status": "complete", "settings": settings}
-            save_summary(out, about, _summary(items, means), provenance)
+            save_summary(out, about, _summary(items, means), provenance(started))
     return means
 
 

@@ -18,7 +18,7 @@ from lesion.models.hub import load_language_model
 from lesion.progress import track
 from lesion.report.page import Section, Shaded, Summary
 from lesion.report.store import save_summary
-from lesion.runs.folder import Json, claimed, digest, read_json, versions, write_json
+from lesion.runs.folder import Json, claimed, digest, provenance, read_json, write_json
 from lesion.tasks.table import Record, read_records
 
 COLUMNS = ("question", "reasoning", "answer")
@@ -57,8 +57,7 @@ def prune_file(
             write_atomically(out / "pruned.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
             settings |= {"model": name, "file": file.name}
             about = {"kind": "prune-tokens", "status": "complete", "settings": settings}
-            provenance = {"seconds": round(time.monotonic() - started, 1), **versions()}
-            save_summary(out, about, _summary(rows), provenance)
+            save_summary(out, about, _summary(rows), provenance(started))
 
 
 def _parts(record: Record) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -90,6 +91,11 @@ def digest(content: Any) -> str:
 def versions() -> dict[str, str]:
     packages = ("lesion", "torch", "transformers", "numpy", "scipy")
     return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def provenance(started: float, **details: Any) -> Json:
+    """What may differ between two equal runs. `started` is from `time.monotonic`."""
+    return {"seconds": round(time.monotonic() - started, 1), **details, **versions()}
 
 
 def _differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:

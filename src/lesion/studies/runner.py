@@ -14,7 +14,7 @@ import torch
 from lesion.errors import LesionError, nearest
 from lesion.report.store import save_summary
 from lesion.runs.executors import choose_device, count_workers, open_executor
-from lesion.runs.folder import Json, claimed, require_available, versions
+from lesion.runs.folder import Json, claimed, provenance, require_available
 from lesion.runs.trials import Outcome, Place, Trial, run_trials
 from lesion.studies.study import Study
 from lesion.value import Value
@@ -112,12 +112,8 @@ def run_study(
         if chosen.preset == "smoke":
             summary = replace(summary, notes=[*summary.notes, _SMOKE_NOTE])
         about = {"kind": "study", **identity, "changed": chosen.changed, **_status(outcome)}
-        provenance = {
-            "seconds": round(time.monotonic() - started, 1),
-            "trial_seconds": round(outcome.seconds, 1),
-            **versions(),
-        }
-        return save_summary(folder, about, summary, provenance)
+        timings = provenance(started, trial_seconds=round(outcome.seconds, 1))
+        return save_summary(folder, about, summary, timings)
 
 
 def _status(outcome: Outcome) -> Json:

@@ -96,7 +96,7 @@ class Student(Trial, Shared):
         untrained = decodability(model, last, fitted, held_out)
         training = Training.annealed(self.steps, self.learning_rate, weight_decay=0.003)
         if not self.anneal:
-            training = training.model_copy(update={"warmup": 0, "final_share": 1})
+            training = training.changed(warmup=0, final_share=1)
         with place.checkpoint(self) as checkpoint:
             train(model, loss, validate, training, self.seed, checkpoint, self.label)
         return {

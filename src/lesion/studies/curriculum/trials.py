@@ -45,7 +45,7 @@ class _Phase(Trial):
         return model.to(place.device)
 
     def _seconds(self, device: torch.device) -> float:
-        network = self.network.model_copy(update={"wiring": "dense", "sparsity": 0})
+        network = self.network.changed(wiring="dense", sparsity=0)
         return self.training.steps * _step_seconds(
             network, len(self.seeds), self.batch_size, device
         )

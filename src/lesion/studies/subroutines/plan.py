@@ -135,7 +135,7 @@ class Plan:
         best = self._best(tried, lambda found: -found["validation"]["loss"]) if others else first
         if best is None:
             return []
-        return self._done(best.model_copy(update={"seed": s}) for s in range(settings.base_seeds))
+        return self._done(best.changed(seed=s) for s in range(settings.base_seeds))
 
     def _pretraining(self, settings: Vision, architecture: Architecture) -> Pretrain:
         views = 2 * settings.simclr_batch_size
@@ -188,13 +188,13 @@ class Plan:
     def _examine(self, model: str, base: TrainBase) -> None:
         settings = self.settings
         untrained = Network(architecture=base.architecture, data=base.data, seed=base.seed)
-        trained = untrained.model_copy(update={"base": base})
+        trained = untrained.changed(base=base)
         if settings.pruned:
             pruning = self._best(self.grid(trained, "both", [0]), lambda found: found["alone"])
             if pruning is None:
                 return
             self.prunings.append((model, pruning))
-            trained = trained.model_copy(update={"pruning": pruning})
+            trained = trained.changed(pruning=pruning)
 
         # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
         rules: tuple[Literal["a", "b"], ...] = ("a", "b")
@@ -210,7 +210,7 @@ class Plan:
                 best := self._best(grid, lambda found: published_merit(found, settings.gate))
             ):
                 self._measure("published", model, best)
-                self._measure("published", model, best.model_copy(update={"network": untrained}))
+                self._measure("published", model, best.changed(network=untrained))
         if settings.verdict_steps:
             judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
             self.verdicts += [(model, done) for done in self._done([judge])]
@@ -219,6 +219,6 @@ class Plan:
         self, reading: Literal["published", "mended"], model: str, winner: FindMask
     ) -> None:
         seeds = range(self.settings.mask_seeds)
-        found = self._done(winner.model_copy(update={"seed": seed}) for seed in seeds)
+        found = self._done(winner.changed(seed=seed) for seed in seeds)
         scored = self._done(ScoreMask(found=mask) for mask in found)
         self.measurements += [Measurement(reading, model, trial) for trial in scored]
