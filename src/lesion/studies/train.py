@@ -90,7 +90,7 @@ def train(
     from `checkpoint` ends where an unbroken one would. `optimiser` replaces a fresh one.
     """
     optimiser = optimiser or settings.optimiser(model)
-    best = _weights(model)
+    best = _copied(model)
     saved = Checkpoint(checkpoint, optimiser, {"model": model.state_dict(), "best": best})
     history = saved.restore(History())
 
@@ -108,7 +108,7 @@ def train(
             if not math.isfinite(history.checks[-1]["loss"]):
                 raise LesionError(f"training diverged by step {history.step}")
             if _kept(history, settings) is history.checks[-1]:
-                best.update(_weights(model))
+                best.update(_copied(model))
             if _should_stop(history, settings):
                 break
         saved.save_if_due(history)
@@ -119,7 +119,7 @@ def train(
 
 
 def save_weights(model: nn.Module, path: Path) -> None:
-    write_atomically(path, save(_weights(model)))
+    write_atomically(path, save({name: t.cpu().contiguous() for name, t in _copied(model).items()}))
 
 
 def load_weights(model: nn.Module, path: Path) -> None:
@@ -138,8 +138,5 @@ def _should_stop(history: History, settings: Training) -> bool:
     )
 
 
-def _weights(model: nn.Module) -> dict[str, Tensor]:
-    return {
-        name: tensor.to("cpu", copy=True).contiguous()
-        for name, tensor in model.state_dict().items()
-    }
+def _copied(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}

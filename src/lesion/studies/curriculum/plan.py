@@ -52,6 +52,7 @@ class Settings(Value):
     weight_decay: float = Field(default=0.6, ge=0)
     fresh_optimiser: bool = added(True)
     bfloat16: bool = False
+    compiled: bool = added(False)
     stack: Count = 15
     seed_by_seed: bool = added(False)
     verdict_items: int = Field(default=1000, ge=0)
@@ -147,6 +148,7 @@ class Plan:
                     training=settings.training(settings.first_steps, settings.grokked_at),
                     batch_size=settings.batch_size,
                     bfloat16=settings.bfloat16,
+                    compiled=settings.compiled,
                     fresh_optimiser=settings.fresh_optimiser,
                 )
                 for network, seeds in networks.items()

@@ -42,10 +42,10 @@ class Stack(nn.Module):
 
     @torch.no_grad()
     def finish(self, which: Tensor) -> None:
-        new = which & ~self.finished
+        new = (which & ~self.finished).nonzero()[:, 0]
         for name in self._names:
             self.get_buffer(f"final_{_flat(name)}")[new] = self.stacked(name)[new]
-        self.finished |= new
+        self.finished |= which
 
     def final_weights(self, member: int) -> dict[str, Tensor]:
         return {
@@ -61,9 +61,9 @@ class Stack(nn.Module):
         """
         count, a, b = problems.modulus, problems.a, problems.b
         tokens, positions = self.stacked("tokens.weight"), self.stacked("positions.weight")
-        sign, equals = (tokens[:, [count + at]] for at in (problems.operation, 2))
+        sign, equals = (tokens[:, count + at, None] for at in (problems.operation, 2))
         distinct = [tokens[:, :count], sign, tokens[:, :count], equals]
-        inputs = [rows + positions[:, [at]] for at, rows in enumerate(distinct)]
+        inputs = [rows + positions[:, at, None] for at, rows in enumerate(distinct)]
 
         attended = self._first_attention(torch.cat(inputs, dim=1), problems)
         residual = [inputs[0], inputs[1].expand_as(inputs[0]), _rows(inputs[2], b)]
@@ -90,17 +90,17 @@ class Stack(nn.Module):
         )
         table = torch.einsum("sqhd,skhd->sqkh", _by_head(query), _by_head(key)).flatten(1, 2)
 
-        def scores(*tokens: Tensor | int) -> list[Tensor]:
-            """Of the last of `tokens` for each of them."""
-            zero = torch.zeros_like(torch.as_tensor(tokens[0]))
-            return [_rows(table, zero + tokens[-1] * distinct.shape[1] + t) for t in tokens]
+        def scores(first: Tensor, *later: Tensor | int) -> list[Tensor]:
+            """Of the last of the tokens for each of them."""
+            row = torch.zeros_like(first) + (first, *later)[-1] * distinct.shape[1]
+            return [_rows(table, row + token) for token in (first, *later)]
 
         every_a = torch.arange(count, device=a.device).expand(len(a), -1)
-        tokens = (a, count, count + 1 + b, 2 * count + 1)
+        after_a = (count, count + 1 + b, 2 * count + 1)
         own = value.split([count, 1, count, 1], dim=1)
         values = [_rows(own[0], a), own[1], _rows(own[2], b), own[3]]
-        later = [_mixed(scores(*tokens[:end]), values[:end]) for end in (3, 4)]
-        return torch.cat([own[0], _mixed(scores(every_a, count), own[:2]), *later], dim=1)
+        last_two = [_mixed(scores(a, *after_a[:end]), values[: end + 1]) for end in (2, 3)]
+        return torch.cat([own[0], _mixed(scores(every_a, count), own[:2]), *last_two], dim=1)
 
     def _rest(self, block: str, residual: Tensor, attended: Tensor) -> Tensor:
         hidden = residual + self._linear(f"{block}.output", attended)

@@ -16,6 +16,7 @@ from lesion.dissociation.protocol import dissociate
 from lesion.dissociation.settings import ALGORITHM
 from lesion.errors import LesionWarning
 from lesion.masks.patterns import diagnose
+from lesion.masks.state import sent
 from lesion.masks.wiring import wired
 from lesion.runs.checkpoint import saved_history
 from lesion.runs.trials import CHECKPOINT, Trial, Workspace
@@ -47,6 +48,7 @@ class _Phase(Trial[R]):
     training: Training
     batch_size: int
     bfloat16: bool
+    compiled: bool = added(False)
     fresh_optimiser: bool = added(True)
 
     def load(self, workspace: Workspace, seed: int) -> Decoder:
@@ -68,19 +70,27 @@ class _Phase(Trial[R]):
             split(self.network.modulus, o, self.seeds, workspace.device) for o in self.operations
         ]
 
+        # A GPU otherwise waits for Python to start each of some hundred tiny kernels.
+        step_loss = (
+            torch.compile(summed_loss, mode="reduce-overhead", fullgraph=True, dynamic=False)
+            if self.compiled
+            else summed_loss
+        )
+
         def loss(stack: Stack, rng: np.random.Generator, step: int) -> Tensor:
             problems = splits[step % len(splits)][0]
             # Every seed takes the same rows of its own shuffled problems, in or out of a stack.
             rows = rng.permutation(problems.count)[: self.batch_size]
             with torch.autocast(workspace.device.type, torch.bfloat16, enabled=self.bfloat16):
-                return summed_loss(stack, problems[torch.from_numpy(rows).to(workspace.device)])
+                return step_loss(stack, problems[sent(rows, workspace.device)])
 
         def validate(stack: Stack) -> Metrics:
             scores = {name: own for both in splits for name, own in _scores(stack, *both).items()}
+            scores = {name: own.cpu() for name, own in scores.items()}
             least = torch.stack([scores[NAMES[o]] for o in self.operations]).amin(dim=0)
             running = (~stack.finished).nonzero()[:, 0].tolist()
             if self.training.good_enough is not None:
-                stack.finish(least.double() >= self.training.good_enough)
+                stack.finish(sent(least.double() >= self.training.good_enough, workspace.device))
             return {
                 "loss": float(scores["loss"].sum()),
                 "accuracy": float(least[running].min()),

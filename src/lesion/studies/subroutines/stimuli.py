@@ -3,7 +3,6 @@
 import time
 import warnings
 from functools import cache, lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -31,6 +30,8 @@ SUBROUTINES = {
     "anaphora": ("antecedent", "pronoun"),
 }
 
+# Matched images are slow to draw, so they come in parts of this size for workers to share.
+_MATCHED_PART = 4 * BLOCK
 _IMAGE_BLOCK = [BOTH] * 14 + [ONLY_A, ONLY_B, NEITHER] * 6
 # A grammatical sentence of the opposite number never appears.
 _SENTENCE_BLOCK = [BOTH] * 16 + [ONLY_A, ONLY_B] * 8
@@ -60,10 +61,18 @@ class Stimuli(Trial[Drawn]):
     side: int | None
     legible: bool = False
     matched: bool = added(False)
+    part: int = added(0)
 
     @property
     def label(self) -> str:
         return f"{self.task}: {self.split} stimuli" + (f" for {self.rule}" if self.rule else "")
+
+    @property
+    def parts(self) -> list["Stimuli"]:
+        """The trials that draw them."""
+        size = _MATCHED_PART if self.matched else self.count
+        starts = range(0, self.count - self.count % (4 if self.rule else BLOCK), size)
+        return [self.changed(part=at // size, count=min(size, self.count - at)) for at in starts]
 
     def run(self, workspace: Workspace) -> Drawn:
         tensors = self.generate(self.label)
@@ -75,17 +84,22 @@ class Stimuli(Trial[Drawn]):
         return Drawn(), self.count / BLOCK * _seconds(sample)
 
     def load(self, workspace: Workspace) -> dict[str, Tensor]:
+        return _joined(self, workspace)
+
+    def read(self, workspace: Workspace) -> dict[str, Tensor]:
+        """Of one part."""
         path = workspace.folder(self) / "stimuli.safetensors"
         try:
-            return _load(path)
+            return load_file(path)
         except (SafetensorError, FileNotFoundError):  # The first release kept no checksums.
             warnings.warn(f"{path} is damaged, so it is made again", LesionWarning, stacklevel=1)
             self.run(workspace)
-            return _load(path)
+            return load_file(path)
 
     def generate(self, label: str | None = None) -> dict[str, Tensor]:
         """`stimuli` holds images, or indices into the grammar's vocabulary."""
-        rng = np.random.default_rng(int(digest([self.task, self.split, self.rule]), 16))
+        seed = int(digest([self.task, self.split, self.rule]), 16) + self.part
+        rng = np.random.default_rng(seed)
         contexts = [self._kinds(rng) for _ in range(self.count // (4 if self.rule else BLOCK))]
         kinds = [kind for context in contexts for kind in context]
         if self.side is None:
@@ -97,6 +111,7 @@ class Stimuli(Trial[Drawn]):
             ]
             stimuli = torch.from_numpy(np.concatenate(drawn)).contiguous()
         context = torch.arange(len(contexts)).repeat_interleave(len(contexts[0]))
+        context += self.part * _MATCHED_PART
         return {"stimuli": stimuli, "kinds": torch.tensor(kinds), "context": context}
 
     def _kinds(self, rng: np.random.Generator) -> list[Kind]:
@@ -140,7 +155,8 @@ class Data(Value):
         return Stimuli(**shared, split=split, rule=own_rule, count=count)
 
     def all_stimuli(self) -> list[Stimuli]:
-        return [self.stimuli(split, rule) for split, rules in _RULES_USED.items() for rule in rules]
+        used = {self.stimuli(split, r): None for split, rules in _RULES_USED.items() for r in rules}
+        return [part for stimuli in used for part in stimuli.parts]
 
     def problems(self, workspace: Workspace, split: str, rule: Rule, inputs: Tensor) -> OddOneOut:
         """`inputs` stand for the first stimuli of the split, as a network takes them."""
@@ -151,8 +167,9 @@ class Data(Value):
 
 
 @lru_cache(maxsize=8)
-def _load(path: Path) -> dict[str, Tensor]:
-    return load_file(path)
+def _joined(stimuli: Stimuli, workspace: Workspace) -> dict[str, Tensor]:
+    first, *others = parts = [part.read(workspace) for part in stimuli.parts]
+    return {name: torch.cat([part[name] for part in parts]) for name in first} if others else first
 
 
 @cache
