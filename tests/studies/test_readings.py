@@ -3,11 +3,15 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from lesion.stats.regression import clustered, holm
+from lesion.runs.trials import Results
+from lesion.stats.regression import Estimate, clustered, holm
 from lesion.studies.subroutines.frozen import Score
-from lesion.studies.subroutines.masks import Searched
-from lesion.studies.subroutines.plan import difference, mended_merit, published_merit
+from lesion.studies.subroutines.masks import Network, Searched
+from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.plan import Plan, difference, mended_merit, published_merit
 from lesion.studies.subroutines.readings import ablation_gap, effects, read
+from lesion.studies.subroutines.selection import ways
+from lesion.studies.subroutines.settings import Language
 
 RUNS = pd.DataFrame(
     {
@@ -16,6 +20,14 @@ RUNS = pd.DataFrame(
         "base_seed": np.repeat([0, 1, 2], 3),
     }
 ).assign(model="m", family="f", task="t", subroutine="s", trained=True, does_subroutine=True)
+
+
+def found(alone, target, other):
+    ablated = {
+        side: Score(loss=0, accuracy=accuracy, margin=0)
+        for side, accuracy in (("target", target), ("other", other))
+    }
+    return Searched(alone=alone, ablated=ablated, active=1, maskable=2)
 
 
 def test_the_regression_reproduces_the_test_vector():
@@ -55,14 +67,30 @@ def test_an_effect_can_pass_the_published_rule_and_not_the_mended_one():
 
 
 def test_only_the_published_selection_prefers_a_mask_that_fails_its_subroutine():
-    def found(alone, target, other):
-        ablated = {
-            side: Score(loss=0, accuracy=accuracy, margin=0)
-            for side, accuracy in (("target", target), ("other", other))
-        }
-        return Searched(alone=alone, ablated=ablated, active=1, maskable=2)
-
     failing, passing = found(0.5, 0.1, 0.9), found(0.95, 0.6, 0.5)
     assert published_merit(failing, 0.9) > published_merit(passing, 0.9)
     assert mended_merit(failing, 0.9) < mended_merit(passing, 0.9)
     assert difference(found(0, 0.1, 1.0).ablated) == -0.75
+
+
+def test_the_smallest_visible_effect_is_found_in_four_runs_of_five():
+    models, level = 8, 0.0125
+    effect = Estimate(0, 1 / np.sqrt(models), models).smallest_visible(level, student=True)
+    drawn = np.random.default_rng(0).normal(effect, size=(4000, models))
+    seen = stats.ttest_1samp(drawn, 0, axis=1).pvalue < level
+    assert seen.mean() == pytest.approx(0.8, abs=0.04)
+
+
+def test_the_ways_to_choose_tell_the_grid_from_the_choice():
+    settings = Language(tasks=("agreement-sg",), models=("small-bert",))
+    plan = Plan(settings, Results())
+    architecture = Architecture(name="small-bert", side=None)
+    network = Network(architecture=architecture, data=plan.data["agreement-sg"], seed=0)
+    planted = {
+        "start 0, rate 0.0001, score 0.05": found(1, 0.3, 0.9),
+        "start -2, rate 0.01, score 0.1": found(1, 0.5, 0.7),
+        "start 0, rate 0.01, score 0": found(0.5, 0.25, 1),
+    }
+    grid = plan.grid(network, "a", settings.starts)
+    chosen = ways({t: planted.get(t.setting, found(1, 0.5, 0.5)) for t in grid}, gate=0.9)
+    assert list(chosen.values()) == pytest.approx([-0.2 / 3, -0.2, -0.8 / 23, -0.6])

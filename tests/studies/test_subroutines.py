@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers as hf
@@ -22,9 +23,11 @@ from lesion.studies.catalogue import find
 from lesion.studies.networks.encoders import PADDING, bert_encoder, matrices, split_at
 from lesion.studies.stimuli.grammar import vocabulary
 from lesion.studies.subroutines import masks
+from lesion.studies.subroutines.__main__ import main as tabulate
 from lesion.studies.subroutines.networks import Architecture
 from lesion.studies.subroutines.plan import Plan
 from lesion.studies.subroutines.race import Heat, race
+from lesion.studies.subroutines.stimuli import Data
 from lesion.studies.train import Training, train
 
 
@@ -220,6 +223,38 @@ def test_the_winner_of_a_race_is_a_trial_of_the_whole_grid(tmp_path):
         settings = json.loads((tmp_path / "trials" / key / "trial.json").read_text())["settings"]
         winner = masks.FindMask(**settings)
         assert winner in plan.grid(winner.network, winner.rule, [-1])
+
+
+def test_short_searches_travel_as_far_and_a_run_is_kept_as_a_table(tmp_path, capsys):
+    flags = {"mask_epochs": "6", "short_steps": "2", "short_batch_size": "32"}
+    _, table = smoke("language", tmp_path / "run", **flags)
+    full = table["reading"] == "full length"
+    assert table[full][["base_seed", "trained"]].to_numpy().tolist() == [[0, True]] * 2
+    assert set(table[full]["setting"]) == {"start -1, rate 0.01, score 0"}
+    assert set(table[~full]["setting"]) == {"start -1, rate 0.03, score 0"}
+
+    kept = tmp_path / "table.csv"
+    tabulate([str(kept), str(tmp_path / "run")])
+    printed = capsys.readouterr().out
+    assert pd.read_csv(kept)["d_ablated"].tolist() == pytest.approx(table["d_ablated"], abs=1e-3)
+    kept.with_suffix(".svg").unlink()
+    tabulate([str(kept)])
+    assert capsys.readouterr().out == printed
+    assert "agreement: verb" in kept.with_suffix(".svg").read_text("utf-8")
+
+
+def test_matched_images_come_in_parts_that_share_no_image_and_no_block(tmp_path, monkeypatch):
+    def noise(task, kinds, side, rng, *_):
+        return rng.integers(255, size=(len(kinds), 3, side, side), dtype=np.uint8)
+
+    monkeypatch.setattr("lesion.studies.stimuli.scenes.draw_images", noise)
+    data = Data(task="inside-contact", sizes=(330, 32, 32), side=4, separate=False, matched=True)
+    workspace = Workspace(tmp_path, torch.device("cpu"))
+    for part in data.all_stimuli():
+        part.run(workspace)
+    stored = data.stimuli("train", "both").load(workspace)
+    assert (len(data.all_stimuli()), len(stored["stimuli"].unique(dim=0))) == (5, 320)
+    assert stored["context"].unique(return_counts=True)[1].tolist() == [32] * 10
 
 
 def test_flags_override_the_file_which_overrides_the_preset(tmp_path, lesion_cli):

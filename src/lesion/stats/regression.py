@@ -26,6 +26,11 @@ class Estimate:
         """Two-sided, on one degree of freedom fewer than there are clusters."""
         return float(2 * stats.t.sf(abs(self.value / self.error), self.clusters - 1))
 
+    def smallest_visible(self, level: float, student: bool) -> float:
+        """About the true value at which the one p or the other is under `level` 80% of the time."""
+        errors = stats.t(self.clusters - 1) if student else stats.norm
+        return float(self.error * (errors.isf(level / 2) + errors.ppf(0.8)))
+
 
 def clustered(
     outcome: np.ndarray, design: np.ndarray, clusters: np.ndarray, contrast: list[float]

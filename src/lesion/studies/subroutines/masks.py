@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from lesion.runs.trials import R, Trial, Workspace
 from lesion.studies.subroutines.base import TrainBase
 from lesion.studies.subroutines.frozen import FrozenNetwork, Score
 from lesion.studies.subroutines.networks import Architecture, seconds_per_stimulus
-from lesion.studies.subroutines.stimuli import Data
+from lesion.studies.subroutines.stimuli import BLOCK, Data
 from lesion.tasks.odd_one_out import Rule
 from lesion.value import Value
 
@@ -107,6 +107,17 @@ class MaskSearch(Trial[R]):
     @property
     def label(self) -> str:
         return f"{self.network.label}: mask for {self.rule} ({self.setting}, seed {self.seed})"
+
+    def shortened(self, steps: int, batch_size: int) -> Self:
+        """Fewer and larger steps, so that scores travel as far and the gates still harden.
+
+        The first steps of a full search would say little: its gates are then all half open.
+        """
+        rate = self.search.learning_rate * self.search.steps / steps
+        search = self.search.changed(steps=steps, learning_rate=rate, batch_size=batch_size)
+        # The frozen blocks' output is kept only for as many stimuli as it can see three times.
+        items = BLOCK * max(4, steps * batch_size // (3 * BLOCK))
+        return self.changed(search=search, items=min(items, self.items or items))
 
     def rehearse(self, device: torch.device) -> tuple[Any, float]:
         seen = self.search.steps * self.search.batch_size + 2 * self.network.data.sizes[1]

@@ -11,6 +11,7 @@ from lesion.report.page import Section, Table
 from lesion.runs.trials import Workspace
 from lesion.studies.stimuli.pixels import shortcuts
 from lesion.studies.subroutines.plan import CHANCE, Plan
+from lesion.studies.subroutines.readings import CELL
 from lesion.studies.subroutines.stimuli import SUBROUTINES, Data, family_of, spelled
 from lesion.tasks.odd_one_out import BOTH, NEITHER, ONLY_A, ONLY_B, Kind, OddOneOut, Rule
 from lesion.tasks.pool import credit
@@ -19,12 +20,14 @@ _TEST_SETS: tuple[Rule, ...] = ("both", "test-a", "test-b")
 
 
 def panels(table: pd.DataFrame) -> figures.LinePanels:
-    """One model's differences, a panel for each subroutine."""
-    cells = table[table["reading"] == "published"].groupby(["family", "subroutine"], sort=False)
-    model = table["model"].iloc[0]
-    lines = {f"{model}\n{family}: {name}": list(_lines(rows)) for (family, name), rows in cells}
+    """The differences, a panel for each model and subroutine."""
+    cells = table[table["reading"] == "published"].groupby(CELL, sort=False)
+    lines = {
+        f"{model.rpartition('/')[2]}\n{family}: {name}": list(_lines(rows))
+        for (model, family, name), rows in cells
+    }
     return figures.line_panels(
-        lines or {model: []},
+        lines or {"": []},
         "",
         "D",
         3 if len(lines) % 3 == 0 else 4,

@@ -28,6 +28,7 @@ CHANCE = 0.25
 SHARPNESS = (1.0, 200.0)
 
 Some = TypeVar("Some", bound=Trial)
+ReadingName = Literal["published", "mended", "full length"]
 
 
 def difference(sides: Sides) -> float:
@@ -54,9 +55,12 @@ class Base:
 
 @dataclass(frozen=True)
 class Measurement:
-    reading: Literal["published", "mended"]
+    """`grid` has the searches from which the mended reading chose."""
+
+    reading: ReadingName
     model: str
     trial: ScoreMask
+    grid: Sequence[FindMask]
 
 
 class Plan:
@@ -201,13 +205,17 @@ class Plan:
         # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
         rules: tuple[Literal["a", "b"], ...] = ("a", "b")
         for network, rule in itertools.product((trained, untrained), rules):
-            grid = self.grid(network, rule, settings.starts)
+            at_full_length = {self._short(t): t for t in self.grid(network, rule, settings.starts)}
+            grid = list(at_full_length)
             if settings.race:
                 if (winner := race(grid, self._accuracies)) is None:
                     continue
                 grid = [winner]
             if mended := self._best(grid, lambda t: mended_merit(results[t], settings.gate)):
-                self._measure("mended", model, mended)
+                self._measure("mended", model, mended, grid)
+                is_first = (model, base.data.task, base.seed) == self._first
+                if settings.short_steps and is_first and network is trained:
+                    self._measure("full length", model, at_full_length[mended])
             if network is trained and (
                 best := self._best(grid, lambda t: published_merit(results[t], settings.gate))
             ):
@@ -217,10 +225,18 @@ class Plan:
             judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
             self.verdicts += [(model, done) for done in self._done([judge])]
 
+    @property
+    def _first(self) -> tuple[str, str, int]:
+        return self.settings.models[0], self.settings.tasks[0], 0
+
+    def _short(self, trial: FindMask) -> FindMask:
+        steps, batch_size = self.settings.short_steps, self.settings.short_batch_size
+        return trial.shortened(steps, batch_size) if steps else trial
+
     def _measure(
-        self, reading: Literal["published", "mended"], model: str, winner: FindMask
+        self, reading: ReadingName, model: str, winner: FindMask, grid: Sequence[FindMask] = ()
     ) -> None:
-        seeds = range(self.settings.mask_seeds)
+        seeds = range(1 if reading == "full length" else self.settings.mask_seeds)
         found = self._done(winner.changed(seed=seed) for seed in seeds)
         scored = self._done(ScoreMask(found=mask) for mask in found)
-        self.measurements += [Measurement(reading, model, trial) for trial in scored]
+        self.measurements += [Measurement(reading, model, trial, grid) for trial in scored]

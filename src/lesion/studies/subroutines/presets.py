@@ -34,6 +34,24 @@ _SMOKE: dict[str, Any] = {
     "penalty": 2e-6,
     "verdict_steps": 0,
 }
+_SMALL_VISION = Vision(
+    **_LAPTOP,
+    models=("small-resnet",),
+    side=48,
+    items=(4800, 512, 1024),
+    legible=True,
+    flips=True,
+    base_epochs=18,
+    base_learning_rates=(5e-3,),
+    logit_scale=8,
+    good_enough=0.97,
+    starts=(-2, -1),
+    penalty=2e-6,
+    mask_items=2048,
+    mask_epochs=6,
+    simclr_epochs=10,
+    simclr_batch_size=64,
+)
 
 
 def _plan(settings: Settings, results: Results) -> list[Trial]:
@@ -59,23 +77,9 @@ VISION = Study(
     "Break It Down: subnetworks for inside, contact and number in odd-one-out images.",
     {
         "smoke": Vision(**_SMOKE, tasks=("inside-contact",), models=("small-resnet",), side=32),
-        "laptop": Vision(
-            **_LAPTOP,
-            models=("small-resnet",),
-            side=48,
-            items=(4800, 512, 1024),
-            legible=True,
-            flips=True,
-            base_epochs=18,
-            base_learning_rates=(5e-3,),
-            logit_scale=8,
-            good_enough=0.97,
-            starts=(-2, -1),
-            penalty=2e-6,
-            mask_items=2048,
-            mask_epochs=6,
-            simclr_epochs=10,
-            simclr_batch_size=64,
+        "laptop": _SMALL_VISION,
+        "workstation": _SMALL_VISION.changed(
+            matched=True, items=(4096, 384, 896), base_seeds=7, base_epochs=40
         ),
         "paper": Vision(),
     },
@@ -107,6 +111,18 @@ LANGUAGE = Study(
             good_enough=0.99,
             mask_items=1024,
             mask_epochs=8,
+        ),
+        "workstation": Language(
+            tasks=("anaphora-pl", "agreement-sg"),
+            models=("bert-small",),
+            items=(10_240, 512, 1024),
+            anaphora_items=(10_240, 512, 1024),
+            separate=False,
+            base_seeds=6,
+            base_epochs=10,
+            base_learning_rates=(1e-4,),
+            base_batch_sizes=(256,),
+            short_steps=240,
         ),
         "paper": Language(),
     },

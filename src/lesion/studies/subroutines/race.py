@@ -58,16 +58,7 @@ def _depth(trial: FindMask) -> tuple[bool, int]:
 
 
 def _shortened(trial: FindMask, times: int, batch_size: int) -> FindMask:
-    """Fewer and larger steps, so that scores travel as far and the gates still harden.
-
-    The first steps of a full search would say little: its gates are then all half open.
-    """
-    steps = -(-trial.search.steps // times)
-    rate = trial.search.learning_rate * trial.search.steps / steps
-    search = trial.search.changed(steps=steps, learning_rate=rate, batch_size=batch_size)
-    # The frozen blocks' output is kept only for as many stimuli as it can see three times.
-    items = BLOCK * max(4, steps * batch_size // (3 * BLOCK))
-    return trial.changed(search=search, items=min(items, trial.items or items))
+    return trial.shortened(-(-trial.search.steps // times), batch_size)
 
 
 def _heat(trial: FindMask, times: int) -> Heat:

@@ -8,6 +8,7 @@ import pandas as pd
 from lesion.stats.regression import Estimate, clustered, holm
 from lesion.studies.subroutines.plan import Plan, difference
 from lesion.studies.subroutines.published import published_means
+from lesion.studies.subroutines.selection import ways
 from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
 
 CELL = ["model", "family", "subroutine"]
@@ -16,7 +17,7 @@ ALPHA = 0.05
 
 def measurements(plan: Plan) -> list[dict[str, object]]:
     """One row for each mask that a reading uses."""
-    rows = []
+    rows, judged = [], {judge.network: plan.results[judge] for _, judge in plan.verdicts}
     for measurement in plan.measurements:
         found, scores = measurement.trial.found, plan.results[measurement.trial]
         network, searched = found.network, plan.results[found]
@@ -35,7 +36,11 @@ def measurements(plan: Plan) -> list[dict[str, object]]:
             "does_subroutine": searched.alone >= plan.settings.gate,
             **searched.model_dump(exclude={"ablated"}),
             "trial": found.key,
+            "verdict": judged[network].verdict if network in judged else None,
+            "relation": judged[network].relation if network in judged else None,
         }
+        if measurement.reading == "mended":
+            row |= ways({t: plan.results[t] for t in measurement.grid}, plan.settings.gate)
         for condition, sides in scores:
             row[f"d_{condition}"] = difference(sides)
             for side, measured in sides.items():
@@ -88,6 +93,7 @@ class Reading:
     p_subnetwork: float = np.nan
     p_ablated: float = np.nan
     p_control: float = np.nan
+    smallest_visible: float = np.nan
 
     @property
     def supports(self) -> bool:
@@ -100,18 +106,25 @@ class Reading:
 def read(table: pd.DataFrame, reading: str) -> dict[tuple[str, ...], Reading]:
     """Published: every run, normal p. Mended: masks that do their subroutine, t, and Holm's."""
     mended, cells = reading == "mended", {}
+    # The strictest level that Holm's correction can ask for.
+    level = ALPHA / len(table.groupby(CELL)) if mended else ALPHA
     for cell, every in table.groupby(CELL, sort=False):
         rows = every[every["reading"] == reading]
         trained = rows[rows["trained"] & (rows["does_subroutine"] | (not mended))]
         control, cells[cell] = rows[~rows["trained"]], Reading()
         if len(trained) and len(control):
-            estimates = (*effects(trained), ablation_gap(trained, control))
+            alone, ablated, gap = estimates = (*effects(trained), ablation_gap(trained, control))
+            p = [estimate.p_student if mended else estimate.p_normal for estimate in estimates]
+            visible = [estimate.smallest_visible(level, mended) for estimate in (ablated, gap)]
             cells[cell] = Reading(
-                len(trained),
-                estimates[0].value,
-                estimates[1].value,
-                float(control["d_ablated"].mean()),
-                *(estimate.p_student if mended else estimate.p_normal for estimate in estimates),
+                runs=len(trained),
+                subnetwork=alone.value,
+                ablated=ablated.value,
+                control=float(control["d_ablated"].mean()),
+                p_subnetwork=p[0],
+                p_ablated=p[1],
+                p_control=p[2],
+                smallest_visible=np.max(visible),
             )
     for name in ("p_subnetwork", "p_ablated", "p_control") if mended else ():
         corrected = holm([getattr(found, name) for found in cells.values()])

@@ -44,6 +44,8 @@ class Settings(Value):
     initial_scores: tuple[float, ...] = Field(default=(-0.05, 0, 0.05, 0.1), min_length=1)
     starts: tuple[int, ...] = Field(default=(0, -2, -1), min_length=1)
     penalty: float = Field(default=1e-8, ge=0)
+    short_steps: int = added(0, ge=0)
+    short_batch_size: Count = added(64)
     race: bool = added(False)
     pruned: bool = False
 
@@ -54,6 +56,12 @@ class Settings(Value):
         for name in ("tasks", "models"):
             if not 0 < len(getattr(self, name)) == len(set(getattr(self, name))):
                 raise ValueError(f"{name} must list at least one, and none twice")
+        return self
+
+    @model_validator(mode="after")
+    def _is_shortened_one_way(self) -> Self:
+        if self.race and self.short_steps:
+            raise ValueError("a race shortens its own searches; set short_steps to 0")
         return self
 
 

@@ -10,13 +10,12 @@ from lesion.masks.select import Shared, overlap
 from lesion.report.page import Section, Summary, Table
 from lesion.runs.trials import Results, Workspace
 from lesion.studies.subroutines import pictures
+from lesion.studies.subroutines.findings import Readings, findings
 from lesion.studies.subroutines.masks import FindMask
 from lesion.studies.subroutines.plan import Plan
-from lesion.studies.subroutines.readings import CELL, Reading, ablation_gap, measurements, read
+from lesion.studies.subroutines.readings import Reading, measurements, read
 from lesion.studies.subroutines.settings import Settings
 from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
-
-Readings = dict[tuple[str, ...], Reading]
 
 
 def summarise(settings: Settings, results: Results, workspace: Workspace) -> Summary:
@@ -34,13 +33,8 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
         )
         if untested := sum(np.isnan(r.p_ablated) for r in published.values()):
             headline += f" For {untested}, too few base models differ for any test."
-        sections += [_panels(table), _readings(published, mended), _verdicts(plan, published)]
-        sections += [
-            _accuracies(table),
-            _between_models(table),
-            _active(table),
-            _overlap(plan, workspace),
-        ]
+        sections += [_panels(table), *findings(table), _verdicts(plan, published)]
+        sections += [_accuracies(table), _active(table), _overlap(plan, workspace)]
     judged = [results[judge] for _, judge in plan.verdicts]
     for title, found in (
         ("Verdicts", Counter(one.verdict for one in judged)),
@@ -52,10 +46,6 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     return Summary(headline, rows, [section for section in sections if section])
 
 
-def _p(value: float) -> str | None:
-    return None if np.isnan(value) else "<1e-9" if value < 1e-9 else f"{value:.2g}"
-
-
 def _panels(table: pd.DataFrame) -> Section:
     return Section(
         "Subnetwork and ablation",
@@ -64,39 +54,6 @@ def _panels(table: pd.DataFrame) -> Section:
         "that subnetwork alone, and below 0 without it. A dot is one mask, chosen by the published "
         "rule; a bar is the paper's mean for its full-size model.",
         [pictures.panels(rows) for _, rows in table.groupby("model", sort=False)],
-    )
-
-
-def _readings(published: Readings, mended: Readings) -> Section:
-    columns = [*CELL, "runs", "D sub", "p", "D ablated", "p", "control D ablated", "p", "found"]
-
-    def rows(readings: Readings) -> list[list[object]]:
-        return [
-            [
-                *(*cell, r.runs, r.subnetwork, _p(r.p_subnetwork)),
-                *(r.ablated, _p(r.p_ablated), r.control, _p(r.p_control), r.supports),
-            ]
-            for cell, r in readings.items()
-        ]
-
-    return Section(
-        "Two readings",
-        "Errors are clustered by base model. A subroutine is found when D is above 0 for the "
-        "subnetwork, and below both 0 and the untrained control for the ablated model, each at "
-        "p < 0.05. A p of n/a means too few base models, or no spread among them.",
-        tables=[
-            Table(
-                columns,
-                rows(published),
-                "Published: the control reuses the winning setting; p is normal and uncorrected.",
-            ),
-            Table(
-                columns,
-                rows(mended),
-                "Mended: the control gets the same search; a trained mask counts only if it does "
-                "its subroutine; p is from t on G - 1 degrees of freedom, with Holm's correction.",
-            ),
-        ],
     )
 
 
@@ -146,18 +103,6 @@ def _accuracies(table: pd.DataFrame) -> Section:
             Table([*keys, *conditions], rows("_margin", ".2g"), "Mean margin; 4 is the most."),
         ],
     )
-
-
-def _between_models(table: pd.DataFrame) -> Section | None:
-    trained, rows = table[table["trained"] & (table["reading"] == "published")], []
-    for cell, runs in trained.groupby(CELL[1:], sort=False):
-        by_model = runs.groupby("model", sort=False)
-        for (first, baseline), (model, own) in itertools.combinations(by_model, 2):
-            gap = ablation_gap(own, baseline)
-            rows.append([*cell, model, first, gap.value, _p(gap.p_student)])
-    columns = [*CELL[1:], "model", "against", "gap in D ablated", "p (t, uncorrected)"]
-    text = "A negative gap means that ablation is more selective in this model than in the other."
-    return Section("Between models", text, tables=[Table(columns, rows)]) if rows else None
 
 
 def _active(table: pd.DataFrame) -> Section:

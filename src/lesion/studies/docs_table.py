@@ -1,0 +1,61 @@
+"""The command that keeps a run's results as a small table, and draws a page's figure from that."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from lesion.atomic import write_atomically
+from lesion.errors import LesionError
+from lesion.report.figures import Chart
+from lesion.report.page import Section, cell
+from lesion.runs.folder import read_json
+from lesion.runs.trials import RECORD, Results, Workspace
+from lesion.studies.study import Study
+
+
+def stored_run(folder: Path, *studies: Study) -> tuple[Any, Results]:
+    """The settings of a run of one of `studies`, and the results of the trials that have ended."""
+    identity = read_json(folder / "run.json")["identity"]
+    study = next((study for study in studies if study.name == identity.get("study")), None)
+    if study is None:
+        raise LesionError(f"{folder} is not a run of {' or '.join(s.name for s in studies)}")
+    settings = study.presets["smoke"].model_validate(identity["settings"])
+    results, workspace = Results(), Workspace(folder, torch.device("cpu"))
+    while stored := {
+        trial: workspace.result(trial)
+        for trial in study.plan(settings, results)
+        if trial not in results and (workspace.folder(trial) / RECORD).exists()
+    }:
+        for trial, result in stored.items():
+            results[trial] = result
+    return settings, results
+
+
+def command(
+    package: str,
+    updated: Callable[[Path, Sequence[Path]], pd.DataFrame],
+    figure: Callable[[pd.DataFrame], Chart],
+    findings: Callable[[pd.DataFrame], Sequence[Section]],
+    arguments: Sequence[str] | None = None,
+) -> None:
+    """`updated` puts the runs of some folders, perhaps none, into a file, and reads it back."""
+    parser = argparse.ArgumentParser(f"python -m lesion.studies.{package}", description=__doc__)
+    parser.add_argument("table", type=Path, help="a CSV file; the figure is written beside it")
+    parser.add_argument("folders", type=Path, nargs="*", help="runs to add, finished or not")
+    given = parser.parse_args(arguments)
+    try:
+        table = updated(given.table, given.folders)
+        write_atomically(given.table.with_suffix(".svg"), figure(table).draw().svg())
+    except (LesionError, OSError) as error:
+        parser.error(str(error))
+    for section in findings(table):
+        print(f"{section.title}\n{section.text}")
+        for shown in section.tables:
+            if cells := [[*map(cell, row)] for row in shown.rows]:
+                print(shown.caption)
+                print(pd.DataFrame(cells, columns=shown.columns).to_string(index=False))
+        print()

@@ -1,0 +1,90 @@
+"""The sections of the report that need only the study's table."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from lesion.report.page import Section, Table
+from lesion.studies.subroutines import selection
+from lesion.studies.subroutines.readings import CELL, Reading, ablation_gap, read
+
+Readings = dict[tuple[str, ...], Reading]
+
+
+def findings(table: pd.DataFrame) -> list[Section]:
+    published, mended = read(table, "published"), read(table, "mended")
+    sections = [
+        _readings(published, mended),
+        _tally(table, published),
+        selection.section(table),
+        _between_models(table),
+    ]
+    return [section for section in sections if section]
+
+
+def _tally(table: pd.DataFrame, published: Readings) -> Section | None:
+    judged = table.dropna(subset="verdict").drop_duplicates(["model", "task", "base_seed"])
+    rows = []
+    for (model, family), own in judged.groupby(CELL[:2], sort=False):
+        found = [c[2] for c, r in published.items() if c[:2] == (model, family) and r.supports]
+        counts = (Counter(own[name].dropna()).most_common() for name in ("verdict", "relation"))
+        tallies = (", ".join(f"{n} {name}" for name, n in count) for count in counts)
+        rows.append([model, family, ", ".join(found) or "neither", *tallies])
+    columns = ["model", "task", "found by the published rule", "verdicts", "relations"]
+    text = "What `dissociate` says of the base models, from knockouts of neurons."
+    return Section("Our verdict in brief", text, tables=[Table(columns, rows)]) if rows else None
+
+
+def _p(value: float) -> str | None:
+    return None if np.isnan(value) else "<1e-9" if value < 1e-9 else f"{value:.2g}"
+
+
+def _readings(published: Readings, mended: Readings) -> Section:
+    columns = [*CELL, "runs", "D sub", "p", "D ablated", "p", "control D ablated", "p", "found"]
+    columns += ["smallest visible"]
+
+    def rows(readings: Readings) -> list[list[object]]:
+        return [
+            [
+                *(*cell, r.runs, r.subnetwork, _p(r.p_subnetwork)),
+                *(r.ablated, _p(r.p_ablated), r.control, _p(r.p_control), r.supports),
+                r.smallest_visible,
+            ]
+            for cell, r in readings.items()
+        ]
+
+    return Section(
+        "Two readings",
+        "Errors are clustered by base model. A subroutine is found when D is above 0 for the "
+        "subnetwork, and below both 0 and the untrained control for the ablated model, each at "
+        "p < 0.05. A p of n/a means too few base models, or no spread among them. "
+        "The smallest visible D ablated is the one that both of its tests would find four times in "
+        "five, at the spread that was seen.",
+        tables=[
+            Table(
+                columns,
+                rows(published),
+                "Published: the control reuses the winning setting; p is normal and uncorrected.",
+            ),
+            Table(
+                columns,
+                rows(mended),
+                "Mended: the control gets the same search; a trained mask counts only if it does "
+                "its subroutine; p is from t on G - 1 degrees of freedom, with Holm's correction.",
+            ),
+        ],
+    )
+
+
+def _between_models(table: pd.DataFrame) -> Section | None:
+    trained, rows = table[table["trained"] & (table["reading"] == "published")], []
+    for cell, runs in trained.groupby(CELL[1:], sort=False):
+        by_model = runs.groupby("model", sort=False)
+        for (first, baseline), (model, own) in itertools.combinations(by_model, 2):
+            gap = ablation_gap(own, baseline)
+            rows.append([*cell, model, first, gap.value, _p(gap.p_student)])
+    columns = [*CELL[1:], "model", "against", "gap in D ablated", "p (t, uncorrected)"]
+    text = "A negative gap means that ablation is more selective in this model than in the other."
+    return Section("Between models", text, tables=[Table(columns, rows)]) if rows else None
