@@ -11,8 +11,8 @@ from lesion.models.copies import seeded
 from lesion.studies.calibration.grouped import Sharing, grouped_network
 
 NETWORKS = 20
-# The tests use the seeds below this.
-_FIRST_SEED = 100
+# The tests, and the choice of the rules for grouping, use the seeds below this.
+_FIRST_SEED = 1000
 
 
 def run() -> Measured:

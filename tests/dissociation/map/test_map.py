@@ -15,6 +15,7 @@ import torch
 from lesion import (
     Classify,
     LesionError,
+    LesionWarning,
     MapSeries,
     Mask,
     SkillMap,
@@ -118,7 +119,7 @@ def test_cells_in_doubt_get_more_items():
     """Rules that are mixed in the same neurons damage each other by all sorts of amounts."""
     network, tasks, truth = grouped_network([4, 3, 3, 2], "mixed rules")
     found = mapped(network, tasks)
-    assert {len({truth[name] for name in group}) for group in found.groups} == {1}
+    assert as_sets(found.groups) == true_groups(truth)
     assert found.cells["items"].max() > 48
     assert (found.cells.query("items > 48")["damage"] > 0.1).all()
 
@@ -128,6 +129,7 @@ def test_without_structure_there_are_no_groups(sizes):
     found = mapped(*grouped_network(sizes, "mixed rules", decoys=0)[:2])
     assert len(found.skills) == 12
     assert found.groups == []
+    assert ("no group stands out" in found.sentence) == (sizes == [12])
 
 
 def test_a_skill_that_partly_bypasses_the_units_does_not_sweep_up_those_of_others():
@@ -155,6 +157,30 @@ def test_a_skill_that_builds_on_another_is_a_one_way_dependence():
     ]
     assert "b needs the units of a" in str(found)
     assert "One-way dependences" in found._repr_html_()
+
+
+def test_a_skill_with_a_small_margin_is_not_said_to_depend_on_another():
+    """The network of the test above, where noise now cancels most of the second skill's margin."""
+    specimen = Specimen(FAMILIES["nested"], "mlp")
+    tasks = specimen.tasks(400)
+    typical = np.mean(score(specimen.network, tasks["b"])["margins"])
+    noise = typical * torch.tensor([2.0, 2, 2, -6]).repeat(100)
+
+    class Noisy:
+        chance = 0.5
+
+        def __len__(self):
+            return 400
+
+        def margins(self, model, rows):
+            return tasks["b"].margins(model, rows) + noise[rows]
+
+    with pytest.warns(LesionWarning, match="wrong answers cancel"):
+        found = mapped(specimen.network, tasks | {"b": Noisy()})
+    assert [name for name, own in found.knockouts.items() if own.weak] == ["b"]
+    assert found.damage.at["a", "b"] > 0.5
+    assert found.relation("a", "b") == "unclear"
+    assert "b ‡" in str(found)
 
 
 def test_each_knockout_is_tried_on_a_bounded_number_of_tasks(monkeypatch):

@@ -47,7 +47,7 @@ def test_cells_at_the_limit_seldom_pass_for_links():
     means = rng.normal(0.25, 0.1, (30, 30))
     means[0] = 0.9
     losses = {cell: Loss(means[cell], np.full(100, 0.01), 100, 100) for cell in np.ndindex(30, 30)}
-    matrix = Matrix.of(Survey(Estimates(zeros, zeros), losses, set()))
+    matrix = Matrix.of(Survey(Estimates(zeros, zeros), losses, set(), np.zeros(30, dtype=bool)))
     assert matrix.link[0, 1:].all()
     assert matrix.link[1:].sum() <= 1 < 3 < (matrix.p[1:] < 0.05).sum()
     assert np.std([d[1, 2] for d in matrix.resampled(100, 0)]) == pytest.approx(0.1, rel=0.2)
@@ -58,20 +58,55 @@ def blocks(*sizes):
     return 0.8 * (labels[:, None] == labels)
 
 
-def test_neither_one_way_damage_nor_damage_without_a_link_makes_a_group():
+def test_neither_one_way_damage_nor_unsure_damage_makes_a_group():
     damage = blocks(3, 2, 2, 1)
     damage[7] = 1
-    link = (damage > 0.5) & ~np.eye(8, dtype=bool)
-    link[5, 6] = link[6, 5] = False
-    assert grouping.find_groups(damage, link) == [[0, 1, 2], [3, 4]]
+    sure = (damage > 0.5) & ~np.eye(8, dtype=bool)
+    sure[5, 6] = False
+    assert grouping.find_groups(damage, sure) == [[0, 1, 2], [3, 4]]
+
+
+def groups_of(damage):
+    return grouping.find_groups(damage, ~np.eye(len(damage), dtype=bool) & (damage > 0))
+
+
+def test_two_tight_clusters_stay_apart_though_they_damage_each_other():
+    assert groups_of(blocks(3, 2).clip(min=0.3)) == [[0, 1, 2], [3, 4]]
+    assert groups_of(blocks(3, 2).clip(min=0.5)) == [[0, 1, 2, 3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "between", "background", "groups"),
+    [
+        (0.4, 0.1, 0, [[0, 1, 2, 3]]),
+        (0.4, 0.1, 0.04, [[0, 1], [2, 3]]),
+        (0.4, 0.03, 0, [[0, 1], [2, 3]]),
+        (0.8, 0.1, 0, [[0, 1], [2, 3]]),
+    ],
+)
+def test_slight_damage_joins_loose_clusters_that_touch_nothing_else(
+    pairs, between, background, groups
+):
+    damage = np.maximum(pairs * (blocks(2, 2, 1) > 0), between * (blocks(4, 1) > 0))
+    assert groups_of(damage.clip(min=background)) == groups
+
+
+def test_a_skill_that_barely_touches_a_tight_group_stays_alone():
+    assert groups_of(np.maximum(blocks(4, 1, 1), 0.08 * (blocks(5, 1) > 0))) == [[0, 1, 2, 3]]
 
 
 def test_a_weak_member_joins_and_a_cluster_must_stand_out():
     damage = blocks(3, 1, 2)
     damage[3, :3], damage[:3, 3] = 0.3, 0.16
-    assert grouping.find_groups(damage, damage > 0.25) == [[0, 1, 2, 3], [4, 5]]
-    assert grouping.stands_out([4, 5], damage.clip(min=0.2))
-    assert not grouping.stands_out([4, 5], damage.clip(min=0.4))
+    assert groups_of(damage.clip(min=0.04)) == [[0, 1, 2, 3], [4, 5]]
+
+    def stands_out(beyond, random):
+        return grouping.stands_out([4, 5], damage.clip(min=beyond), np.full((6, 6), random))
+
+    assert stands_out(0.3, random=0.01)
+    assert stands_out(0, random=0.4)
+    assert not stands_out(0.5, random=0.01)
+    assert not stands_out(0.3, random=0.4)
 
 
 def test_stability_is_the_mean_overlap_with_the_likest_cluster():

@@ -1,4 +1,7 @@
-"""Skills whose knockouts damage each other form a group."""
+"""Skills whose knockouts damage each other form a group.
+
+Arrays go by (knockout, task), and damage is in [0, 1].
+"""
 
 from collections.abc import Iterable
 
@@ -9,9 +12,16 @@ from scipy.spatial.distance import squareform
 from lesion.dissociation.relations import CROSSING
 
 # A group's skills damage each other this many times as much as they and the others do.
-_CONTRAST = 3
+_CONTRAST = 2
+# A cluster is tight if two of its skills have this much mutual damage.
+_TIGHT = 0.6
+# Skills that share neurons only in part damage each other less than a link takes. This much joins
+# them if it is `_ISOLATION` times what they share with any other skill.
+_SLIGHT, _ISOLATION = 0.05, 5
 # A lone skill still joins a cluster if the mean damage between them is this much, both ways.
 _NEAR = 0.15
+# A group's knockouts differ from random units by this factor.
+_UNLIKE_RANDOM = 3
 
 
 def mutual(damage: np.ndarray) -> np.ndarray:
@@ -20,27 +30,40 @@ def mutual(damage: np.ndarray) -> np.ndarray:
 
 
 def leaf_order(damage: np.ndarray) -> list[int]:
-    """An order of the skills in which each group is in one piece, and like stands beside like."""
+    """An order of the skills in which like stands beside like."""
     if len(damage) < 2:
         return list(range(len(damage)))
-    return hierarchy.leaves_list(_tree(damage, ordered=True)).tolist()
+    return hierarchy.leaves_list(_tree(mutual(damage), ordered=True)).tolist()
 
 
-def find_groups(damage: np.ndarray, link: np.ndarray) -> list[list[int]]:
-    """The largest first. A skill stays alone unless a link ties it to another of its cluster."""
+def find_groups(damage: np.ndarray, harmed: np.ndarray) -> list[list[int]]:
+    """The largest first. `harmed` flags the cells whose damage is sure.
+
+    Each member harms another or is harmed by it, and two members do both, by much.
+    """
     labels = _clusters(damage)
-    tied = ((link | link.T) & (labels[:, None] == labels)).any(axis=1)
+    together = labels[:, None] == labels
+    tied = ((harmed | harmed.T) & together).any(axis=1)
+    anchors = (harmed & harmed.T & together & (mutual(damage) >= CROSSING)).any(axis=1)
     groups = [
-        np.flatnonzero(tied & (labels == label)).tolist() for label in np.unique(labels[tied])
+        np.flatnonzero(tied & (labels == label)).tolist() for label in np.unique(labels[anchors])
     ]
     return sorted(groups, key=lambda group: (-len(group), group))
 
 
-def stands_out(group: list[int], damage: np.ndarray) -> bool:
-    """Where all skills harm each other, some will by chance do so a little more."""
+def stands_out(group: list[int], damage: np.ndarray, random: np.ndarray) -> bool:
+    """Where all skills are mixed in all units, some will by chance harm each other more than most.
+
+    Their knockouts are then much like `random` units. A true group's are not: they harm its own
+    skills far more, or the others far less.
+    """
     both_ways, others = mutual(damage), np.setdiff1d(range(len(damage)), group)
-    within = squareform(both_ways[group][:, group], checks=False).mean()
-    return not len(others) or bool(within >= _CONTRAST * both_ways[group][:, others].mean())
+    if not len(others):
+        return True
+    within, beyond = _within(group, both_ways), both_ways[np.ix_(group, others)].mean()
+    by_chance = random[group].mean()
+    unlike_random = within >= _UNLIKE_RANDOM * by_chance or _UNLIKE_RANDOM * beyond <= by_chance
+    return bool(within >= _CONTRAST * beyond and unlike_random)
 
 
 def stabilities(groups: list[list[int]], resampled: Iterable[np.ndarray]) -> list[float]:
@@ -55,9 +78,7 @@ def stabilities(groups: list[list[int]], resampled: Iterable[np.ndarray]) -> lis
 
 
 def _clusters(damage: np.ndarray) -> np.ndarray:
-    if len(damage) < 2:
-        return np.ones(len(damage), dtype=int)
-    labels = hierarchy.fcluster(_tree(damage), 1 - CROSSING, "distance")
+    labels = _cut(mutual(damage)) if len(damage) > 1 else np.zeros(len(damage), dtype=int)
     sizes = np.bincount(labels)
     if not len(clusters := np.flatnonzero(sizes > 1)):
         return labels
@@ -67,6 +88,36 @@ def _clusters(damage: np.ndarray) -> np.ndarray:
     return np.where(joins, clusters[nearness.argmax(axis=1)], labels)
 
 
-def _tree(damage: np.ndarray, ordered: bool = False) -> np.ndarray:
-    distances = squareform(1 - mutual(damage), checks=False)
+def _cut(both_ways: np.ndarray) -> np.ndarray:
+    """Each skill's label. No one height fits all branches, so each joining is judged by itself."""
+    labels = np.arange(len(both_ways))
+    # By node: its skills, the mutual damage of its closest pair, and whether it is in two parts.
+    members, peak, divided = labels[:, None].tolist(), [0.0] * len(labels), [False] * len(labels)
+    for *branches, distance, _ in _tree(both_ways):
+        (one, other), between = map(int, branches), 1 - distance
+        looser = min(peak[one], peak[other])
+        distinct = looser >= max(_TIGHT, _CONTRAST * between)
+        members.append(skills := members[one] + members[other])
+        peak.append(max(peak[one], peak[other], between))
+        divided.append(distinct or divided[one] or divided[other])
+        if not divided[-1] and (between >= CROSSING or _is_island(skills, between, both_ways)):
+            labels[skills] = skills[0]
+    return labels
+
+
+def _is_island(skills: list[int], weakest: float, both_ways: np.ndarray) -> bool:
+    """Whether the `weakest` joining among `skills` is far above their ties to any other skill,
+    and not far below their mean."""
+    if weakest < _SLIGHT or len(skills) == len(both_ways):
+        return False
+    nearest = np.delete(both_ways[skills].mean(axis=0), skills).max()
+    return bool(weakest >= max(_ISOLATION * nearest, _within(skills, both_ways) / _ISOLATION))
+
+
+def _within(skills: list[int], both_ways: np.ndarray) -> float:
+    return float(squareform(both_ways[np.ix_(skills, skills)], checks=False).mean())
+
+
+def _tree(both_ways: np.ndarray, ordered: bool = False) -> np.ndarray:
+    distances = squareform(1 - both_ways, checks=False)
     return hierarchy.linkage(distances, "average", optimal_ordering=ordered)

@@ -24,7 +24,7 @@ from lesion.runs.workers import home_device
 from lesion.tasks.protocol import Task
 
 _ITEMS_FOR_CHECKS = 3
-# Raise it whenever equal settings would give another map, so that no run resumes across that.
+# Raise it whenever equal trials would give other results, so that no run resumes across that.
 _ALGORITHM = 1
 
 

@@ -17,6 +17,8 @@ from lesion.dissociation.setup import Loaded
 # A cell is looked at after so many items, and then after all. Each look has its share of the 5%.
 LOOKS = (48, 96, None)
 _TAIL = 0.025 / len(LOOKS)
+# A skill is weak if its mean margin is below this share of the margins' mean size.
+_WEAK = 0.5
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Baseline:
     @cached_property
     def typical(self) -> float:
         return float(self._sizes.mean())
+
+    @property
+    def weak(self) -> bool:
+        """Whether wrong answers cancel most of the margin, so that a small push takes the rest."""
+        return bool(self.typical < _WEAK * np.abs(self._sizes).mean())
 
     def loss(self, margins: np.ndarray) -> Loss:
         """From the `margins` of the first tested items, under a knockout.

@@ -35,7 +35,7 @@ class Matrix:
         damage, items = estimate.clip(0, 1), np.zeros(estimate.shape, dtype=int)
         # An estimate may be as far off as 95% of the measured ones of its kind were.
         small, large = (_reach(_errors(survey, cells)) for cells in _by_kind(survey))
-        reach = np.where(estimate < WORTH_A_LOOK, small, large)
+        reach = np.where((estimate < WORTH_A_LOOK) & ~survey.weak, small, large)
         p, link = np.full(estimate.shape, np.nan), np.zeros(estimate.shape, dtype=bool)
         for cell, loss in survey.losses.items():
             damage[cell], reach[cell], items[cell] = loss.mean, loss.reach, loss.items
@@ -45,6 +45,11 @@ class Matrix:
             link[tested] = stats.false_discovery_control(p[tested]) <= FALSE_DISCOVERIES
         # A link's own interval should bear it out, however many others there are.
         return cls(survey, damage, reach, items, p, link & (damage - reach > limits))
+
+    @property
+    def harmed(self) -> np.ndarray:
+        """Measured cells off the diagonal whose damage is surely above that of random units."""
+        return ~np.isnan(self.p) & (self.damage - self.reach > self.survey.estimates.random)
 
     def beyond_random(self, damage: np.ndarray | None = None) -> np.ndarray:
         """The damage as a share of the margin that random units would have left; in [0, 1]."""
@@ -67,6 +72,8 @@ class Matrix:
 
     def relations(self, names: list[str]) -> list[MapRelation]:
         spares, found = self.damage + self.reach < CROSSING, []
+        # A weak skill's small margin, and its small knockout, would explain a one-way link to it.
+        one_way = self.link & spares.T & ~self.survey.weak
         for a, b in combinations(range(len(names)), 2):
             relation: RelationName = "unclear"
             dependent = None
@@ -74,8 +81,8 @@ class Matrix:
                 relation = "shared"
             elif spares[a, b] and spares[b, a]:
                 relation = "separate"
-            elif (self.link[a, b] and spares[b, a]) or (self.link[b, a] and spares[a, b]):
-                relation, dependent = "nested", names[b if self.link[a, b] else a]
+            elif one_way[a, b] or one_way[b, a]:
+                relation, dependent = "nested", names[b if one_way[a, b] else a]
             found.append(
                 MapRelation(
                     tasks=[names[a], names[b]],

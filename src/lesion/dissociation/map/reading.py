@@ -46,8 +46,11 @@ def read_map(
     names, beyond_random = [skill.name for skill in skills], matrix.beyond_random()
     mutual = grouping.mutual(beyond_random)
     predicted = likeness.predict(mutual)
-    clusters = grouping.find_groups(beyond_random, matrix.link)
-    found = [group for group in clusters if grouping.stands_out(group, matrix.damage.clip(0, 1))]
+    found = [
+        group
+        for group in grouping.find_groups(beyond_random, matrix.harmed)
+        if grouping.stands_out(group, matrix.damage.clip(0, 1), matrix.survey.estimates.random)
+    ]
     leaves = grouping.leaf_order(beyond_random)
     members = [sorted(group, key=leaves.index) for group in found]
     order = list(dict.fromkeys([*(skill for group in members for skill in group), *leaves]))
@@ -62,8 +65,8 @@ def read_map(
         format=FORMAT,
         kind="map",
         status="complete",
-        sentence=_sentence(len(skills), members, len(fields["skipped"]), settings.unit),
-        cautions=[*notes, *_cautions(skills, errors)],
+        sentence=_sentence(matrix.link, members, len(fields["skipped"]), settings.unit),
+        cautions=[*notes, *_cautions(skills, matrix.survey.weak, errors)],
         skills=[names[skill] for skill in order],
         groups=[group.skills for group in groups],
         group_details=groups,
@@ -93,6 +96,7 @@ def _knockout(number: int, skill: Skill, matrix: Matrix) -> Knockout:
         by_site=_by_site(skill.mask),
         damage=Interval(mean=mean, low=low, high=high),
         answers_lie_one_way=skill.answers_lie_one_way,
+        weak=bool(matrix.survey.weak[number]),
     )
 
 
@@ -157,10 +161,12 @@ def _cells(
     return pd.DataFrame({name: c[np.ix_(order, order)].ravel() for name, c in columns.items()})
 
 
-def _sentence(skills: int, groups: list[list[int]], skipped: int, unit: str) -> str:
-    grouped = sum(map(len, groups))
+def _sentence(link: np.ndarray, groups: list[list[int]], skipped: int, unit: str) -> str:
+    skills, grouped = len(link), sum(map(len, groups))
     if skills < 2:
         found = f"{('No skill is', 'Only one skill is')[skills]} left, so there is nothing to map."
+    elif not groups and (link & link.T).any():
+        found = f"Some of the {skills} skills need each other's {unit}s, but no group stands out."
     elif not groups:
         found = f"No two of the {skills} skills clearly need each other's {unit}s."
     else:
@@ -171,11 +177,18 @@ def _sentence(skills: int, groups: list[list[int]], skipped: int, unit: str) -> 
     return f"{found} {aside} set aside." if skipped else found
 
 
-def _cautions(skills: Sequence[Skill], errors: dict[str, EstimateError]) -> Iterator[str]:
+def _cautions(
+    skills: Sequence[Skill], weak: np.ndarray, errors: dict[str, EstimateError]
+) -> Iterator[str]:
     if one_way := sum(skill.answers_lie_one_way for skill in skills):
         yield (
             f"In {one_way} of the skills the right answers lie one way (marked †), so a mere "
             "shift of preference between the answers looks like losing the skill."
+        )
+    if weak.any():
+        yield (
+            f"In {weak.sum()} of the skills wrong answers cancel most of the margin (marked ‡). A "
+            "small push takes the rest, so such a skill is never said to depend on another one way."
         )
     if (small := errors.get("small")) and small.links > _MISSED * small.cells:
         yield (

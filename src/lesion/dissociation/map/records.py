@@ -6,12 +6,16 @@ from lesion.value import Value
 
 
 class Knockout(Value):
-    """A skill's knockout: its `size`, in all and `by_site`, and its `damage` to the skill."""
+    """A skill's knockout: its `size`, in all and `by_site`, and its `damage` to the skill.
+
+    A skill is `weak` if its wrong answers cancel most of its margin.
+    """
 
     size: int
     by_site: dict[str, int]
     damage: Interval
     answers_lie_one_way: bool
+    weak: bool = False
 
 
 class MapRelation(Value):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lesion.dissociation.map.grouping import mutual
 from lesion.dissociation.map.loss import LOOKS, Baseline, Loss
 from lesion.dissociation.map.trials import Find, Look
 from lesion.dissociation.relations import CROSSING
@@ -60,11 +61,15 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Survey:
-    """`losses` has the cells that were measured. Those that were `audited` were drawn at random."""
+    """`losses` has the cells that were measured. Those that were `audited` were drawn at random.
+
+    `weak` flags the skills whose margins are small.
+    """
 
     estimates: Estimates
     losses: dict[Cell, Loss]
     audited: set[Cell]
+    weak: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,10 @@ class Surveyor:
 
     def survey(self, estimates: Estimates, own: Sequence[Loss]) -> Survey:
         limits, chosen, audited = estimates.limits, set[Cell](), set[Cell]()
-        for knockout, row in enumerate(estimates.damage):
+        weak = np.array([baseline.weak for baseline in self.baselines], dtype=bool)
+        # A weak skill falls under many knockouts, which says little unless it harms them in turn.
+        both_ways = np.minimum(estimates.damage, mutual(estimates.damage.clip(0, 1)))
+        for knockout, row in enumerate(np.where(weak, both_ways, estimates.damage)):
             others = [task for task in np.argsort(-row).tolist() if task != knockout]
             likely = [task for task in others[:MOST_LOOKED_AT] if row[task] >= WORTH_A_LOOK]
             rest = ((knockout, task) for task in others[len(likely) :])
@@ -92,7 +100,7 @@ class Surveyor:
         back = [(b, a) for (a, b), loss in losses.items() if loss.mean > limits[a, b]]
         losses |= self._settled("cells in return", {c: limits[c] for c in back if c not in losses})
         losses |= {(skill, skill): loss for skill, loss in enumerate(own)}
-        return Survey(estimates, losses, audited)
+        return Survey(estimates, losses, audited, weak)
 
     def _settled(self, label: str, limits: dict[Cell, float]) -> dict[Cell, Loss]:
         margins: dict[Cell, list[float]] = {cell: [] for cell in limits}

@@ -46,7 +46,9 @@ def about_group(found: SkillMap, group: Group) -> str:
 
 
 def marked(found: SkillMap, name: str) -> str:
-    return f"{name} †" if found.knockouts[name].answers_lie_one_way else name
+    knockout = found.knockouts[name]
+    marks = "†" * knockout.answers_lie_one_way + "‡" * knockout.weak
+    return f"{name} {marks}" if marks else name
 
 
 def listed(found: SkillMap, names: list[str]) -> str:
@@ -68,7 +70,7 @@ def dependences(found: SkillMap) -> list[tuple[str, str]]:
 
 def example_pair(found: SkillMap) -> tuple[str, str] | None:
     """Skills that are far apart on the map, and that `dissociate` can judge if there are such."""
-    fair = [name for name in found.skills if not found.knockouts[name].answers_lie_one_way]
+    fair = [name for name in found.skills if marked(found, name) == name]
     names = fair if len(fair) > 1 else found.skills
     return (names[0], names[-1]) if len(names) > 1 else None
 
