@@ -1,138 +1,61 @@
 """Deep and thin against shallow and wide, at one number of parameters."""
 
+import math
 from collections.abc import Iterator
-from typing import Annotated
+from typing import get_args
 
-import numpy as np
 import pandas as pd
-import torch
-from pydantic import Field
-from torch import Tensor, nn
+from pydantic import Field, PositiveFloat
 
 from lesion.errors import LesionError
-from lesion.masks.sites import count_parameters
-from lesion.models.copies import seeded
 from lesion.report.figures import Line, line_panels
 from lesion.report.page import Section, Summary, Table, cell
-from lesion.runs.rehearsal import extrapolated
-from lesion.runs.trials import Results, Trial, Workspace
+from lesion.runs.trials import Results, Workspace
+from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import GAP, SHARE, student_interval
-from lesion.studies.networks.decoder import Decoder
-from lesion.studies.stimuli.hops import Hops, Split
+from lesion.studies.composition.depth_trial import Case, Shape, Shared
+from lesion.studies.controls import Control, controlled
 from lesion.studies.study import Study
-from lesion.studies.train import Metrics, Training, train
-from lesion.value import Count, Value, added
+from lesion.value import Count
 
-_HEADS, _SCORED = 4, 256
 # Rates are tuned on this seed, which no reported run has.
 _TUNING_SEED = 0
+# The controls' tasks are easier, and get this share of the steps.
+_CONTROL_SHARE = 0.2
+# A shape that gains more accuracy than this from twice the steps was still improving.
+_SETTLED = 0.02
+_DESCRIBING = ("case", "layers", "width", "learning_rate", "steps", "seed")
 _ANALOGUE = (
     "This is a small analogue on a made-up task. It can't confirm or refute MobileLLM's result at "
     "125M parameters."
 )
 
 
-class Shared(Value):
-    """`budget` is 12 x layers x width², about the number of parameters in the blocks."""
-
-    budget: Count = 196_608
-    nodes: int = Field(default=12, ge=6, le=64)
-    most_hops: int = Field(default=4, ge=1, le=5)
-    steps: Count = 50_000
-    batch_size: Count = 128
-
-
 class Settings(Shared):
     depths: tuple[Count, ...] = Field(default=(1, 2, 4, 8, 16), min_length=2)
-    learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = Field(
+    learning_rates: tuple[PositiveFloat, ...] = Field(
         default=(3e-4, 1e-3, 3e-3, 1e-2), min_length=1
     )
     seeds: Count = 5
 
 
-class Tested(Value):
-    """All but the first two are on the test cycles. A number of hops that isn't asked has None."""
-
-    parameters: int
-    validation_loss: float
-    loss: float
-    accuracy: float
-    hops_1: float
-    hops_2: float | None = added(None)
-    hops_3: float | None = added(None)
-    hops_4: float | None = added(None)
-    hops_5: float | None = added(None)
-
-
-class Shape(Trial[Tested], Shared):
-    layers: int
-    learning_rate: float
-    seed: int
-
-    @property
-    def width(self) -> int:
-        return _HEADS * round((self.budget / 12 / self.layers) ** 0.5 / _HEADS)
-
-    @property
-    def label(self) -> str:
-        return f"{self.layers} by {self.width}, rate {self.learning_rate:g}, seed {self.seed}"
-
-    def run(self, workspace: Workspace) -> Tested:
-        task, nodes = Hops(self.nodes, self.most_hops), self.nodes
-        with seeded(self.seed):
-            model = Decoder(
-                vocabulary=task.vocabulary,
-                outputs=nodes,
-                context=2 * nodes,
-                layers=self.layers,
-                width=self.width,
-                heads=_HEADS,
-            ).to(workspace.device)
-
-        def answered(count: int, split: Split, rng: np.random.Generator) -> list[Tensor]:
-            tokens, answers = (t.to(workspace.device) for t in task.draw(count, split, rng))
-            return [model(tokens)[:, nodes:].mT, answers, tokens[:, nodes:] // nodes]
-
-        def loss(_: nn.Module, rng: np.random.Generator, __: int) -> Tensor:
-            logits, answers, _hops = answered(self.batch_size, "train", rng)
-            return nn.functional.cross_entropy(logits, answers)
-
-        @torch.no_grad()
-        def scores(split: Split) -> Metrics:
-            logits, answers, hops = answered(_SCORED, split, np.random.default_rng(0))
-            right = (logits.argmax(dim=1) == answers).float()
-            return {
-                "loss": float(nn.functional.cross_entropy(logits, answers)),
-                "accuracy": float(right.mean()),
-                **{f"hops_{k}": float(right[hops == k].mean()) for k in hops.unique().tolist()},
-            }
-
-        training = Training.annealed(
-            self.steps, self.learning_rate, weight_decay=0.1, betas=(0.9, 0.95)
-        )
-        with workspace.checkpoint(self) as saved:
-            history = train(
-                model, loss, lambda _: scores("validation"), training, self.seed, saved, self.label
-            )
-        size, last = count_parameters(model), history.checks[-1]["loss"]
-        return Tested(parameters=size, validation_loss=last, **scores("test"))
-
-    def rehearse(self, device: torch.device) -> tuple[Tested, float]:
-        like = {"seed": 0, "learning_rate": 1e-3}
-        return extrapolated(lambda n: self.changed(**like, steps=n), self.steps, device)
-
-
 def plan(settings: Settings, results: Results) -> Iterator[Shape]:
-    shared = settings.model_dump(include=set(Shared.model_fields))
-    for layers in sorted(set(settings.depths)):
+    shared, depths = settings.model_dump(include=set(Shared.model_fields)), set(settings.depths)
+    for layers in sorted(depths):
         tuning = [
             Shape(**shared, layers=layers, learning_rate=rate, seed=_TUNING_SEED)
-            for rate in settings.learning_rates
+            for rate in dict.fromkeys(settings.learning_rates)
         ]
         yield from tuning
-        if all(trial in results for trial in tuning):
-            best = min(tuning, key=lambda trial: results[trial].validation_loss)
-            yield from (best.changed(seed=seed + 1) for seed in range(settings.seeds))
+        if not all(trial in results for trial in tuning):
+            continue
+        best = min(tuning, key=lambda trial: results[trial].validation_loss)
+        yield best.changed(steps=2 * settings.steps)
+        for seed in range(1, settings.seeds + 1):
+            yield best.changed(seed=seed)
+            if layers in (min(depths), max(depths)):
+                brief = best.changed(seed=seed, steps=math.ceil(_CONTROL_SHARE * settings.steps))
+                yield from (brief.changed(case=case) for case in ("positive", "negative"))
 
 
 def check(settings: Settings) -> None:
@@ -145,66 +68,82 @@ def check(settings: Settings) -> None:
 
 
 def summarise(settings: Settings, results: Results, workspace: Workspace) -> Summary:
+    trials = list(plan(settings, results))
     rows = [
         {
-            **t.model_dump(include={"layers", "learning_rate", "seed"}),
-            "width": t.width,
-            **results[t].model_dump(),
+            **{key: getattr(t, key) for key in _DESCRIBING},
+            **results[t].model_dump(exclude={"by_hops"}),
+            **{f"hops_{count}": share for count, share in enumerate(results[t].by_hops, start=1)},
         }
-        for t in plan(settings, results)
+        for t in trials
         if t in results
     ]
-    if len({row["layers"] for row in rows if row["seed"] != _TUNING_SEED}) < 2:
-        return Summary("Fewer than two shapes finished.", rows, [])
+    if len(rows) < len(trials):
+        return Summary("Some trials have no result yet.", rows, [])
     every = pd.DataFrame(rows)
-    table, tuning = every[every["seed"] != _TUNING_SEED], every[every["seed"] == _TUNING_SEED]
-    accuracy = table.pivot(index="seed", columns="layers", values="accuracy")
-    gain = student_interval((accuracy.iloc[:, -1] - accuracy.iloc[:, 0]).dropna(), GAP)
+    seeded, tuning = every[every["seed"] != _TUNING_SEED], every[every["seed"] == _TUNING_SEED]
+    real, positive, negative = (seeded[seeded["case"] == case] for case in get_args(Case))
     headline = (
-        f"From depth {accuracy.columns[0]} to {accuracy.columns[-1]}, test accuracy changes by "
-        f"{cell(gain)}. The best mean is at {accuracy.mean().idxmax()}."
+        f"From depth {min(settings.depths)} to {max(settings.depths)}, test accuracy changes by "
+        f"{cell(gain(real))}. The best mean is at depth "
+        f"{real.groupby('layers')['accuracy'].mean().idxmax()}."
     )
-    edges = (min(settings.learning_rates), max(settings.learning_rates))
-    notes = [_ANALOGUE]
-    if at_edge := table[table["learning_rate"].isin(edges)]["layers"].unique().tolist():
-        notes.append(f"At {at_edge} layers, the best rate lies at an edge of those tried.")
-    return Summary(headline, rows, [_shapes(table, settings), _tuning(tuning)], notes)
+    controls = [
+        Control("depth, where a layer can follow only one link", gain(positive), "above 0"),
+        Control("the same, with the far answers shuffled", gain(negative), "none"),
+    ]
+    training, cautions = _training(tuning, settings)
+    summary = Summary(headline, rows, [_shapes(real, settings), training], [_ANALOGUE, *cautions])
+    return controlled(summary, controls, gain(real))
 
 
-def _shapes(table: pd.DataFrame, settings: Settings) -> Section:
-    hops, rows, lines = range(1, settings.most_hops + 1), [], []
-    for (layers, width, parameters, rate), own in table.groupby(
-        ["layers", "width", "parameters", "learning_rate"]
-    ):
-        means = [own[f"hops_{count}"].mean() for count in hops]
-        rows.append(
-            [
-                layers,
-                width,
-                parameters,
-                f"{rate:g}",
-                student_interval(own["accuracy"], SHARE),
-                *means,
-            ]
-        )
-        lines.append(Line(f"{layers} by {width}", hops, means))
-    columns = ["layers", "width", "parameters", "rate", "accuracy", *(f"{n} hops" for n in hops)]
+def gain(runs: pd.DataFrame) -> Interval:
+    """The deepest shape's accuracy less the shallowest's, seed by seed."""
+    accuracy = runs.pivot(index="seed", columns="layers", values="accuracy")
+    return student_interval(accuracy.iloc[:, -1] - accuracy.iloc[:, 0], GAP)
+
+
+def _shapes(real: pd.DataFrame, settings: Settings) -> Section:
+    hops, rows, lines, before = range(1, settings.most_hops + 1), [], [], None
+    for (layers, width, parameters), own in real.groupby(["layers", "width", "parameters"]):
+        step = None if before is None else gain(pd.concat([before, own]))
+        rows.append([layers, width, parameters, student_interval(own["accuracy"], SHARE), step])
+        by_hops = [student_interval(own[f"hops_{count}"], SHARE) for count in hops]
+        lines.append(Line(f"{layers} by {width}", hops, by_hops))
+        before = own
     return Section(
         "Accuracy by shape",
-        f"On cycles that training never saw, over seeds. Chance is {1 / (settings.nodes - 1):.2f}.",
+        "On cycles that training never saw, over seeds. A guess that avoids the first three nodes "
+        f"scores {1 / (settings.nodes - 3):.2f}.",
         [line_panels({"": lines}, "hops", "test accuracy", xticks=hops, ylim=(0, 1.03))],
-        [Table(columns, rows)],
+        [Table(["layers", "width", "parameters", "accuracy", "less the row above"], rows)],
     )
 
 
-def _tuning(tuning: pd.DataFrame) -> Section:
-    losses = tuning.pivot(index="layers", columns="learning_rate", values="validation_loss")
+def _training(tuning: pd.DataFrame, settings: Settings) -> tuple[Section, list[str]]:
+    """And a caution for each way in which a shape might have been trained better."""
+    usual, longer = (tuning[tuning["steps"] == times * settings.steps] for times in (1, 2))
+    losses = usual.pivot(index="layers", columns="learning_rate", values="validation_loss")
+    both = longer.merge(usual, on=["layers", "learning_rate"], suffixes=("_longer", ""))
+    both = both.set_index("layers")
+    best, more = both["learning_rate"], both["accuracy_longer"] - both["accuracy"]
+    cautions = []
+    if at_edge := best.index[best.isin(losses.columns[[0, -1]])].tolist():
+        cautions.append(f"At {at_edge} layers, the best rate lies at an edge of those tried.")
+    if improving := more.index[more > _SETTLED].tolist():
+        cautions.append(f"At {improving} layers, accuracy still rises with more steps.")
     columns = ["layers", *(f"rate {rate:g}" for rate in losses.columns)]
-    return Section(
-        "Choosing each shape's learning rate",
-        "Validation loss, on a seed that is not reported.",
-        tables=[Table(columns, list(losses.itertuples()))],
+    rows = [
+        [layers, *(f"{loss:.3g}" for loss in own), f"{best[layers]:g}", more[layers]]
+        for layers, *own in losses.itertuples()
+    ]
+    section = Section(
+        "Was each shape trained as well as it could be?",
+        "On a seed that is not reported: the validation loss at each learning rate, and the "
+        "accuracy that twice the steps add at the best one.",
+        tables=[Table([*columns, "best", "gain from twice the steps"], rows)],
     )
+    return section, cautions
 
 
 DEPTH = Study(
@@ -217,12 +156,11 @@ DEPTH = Study(
         "laptop": Settings(
             budget=49_152,
             depths=(1, 2, 4, 7),
-            learning_rates=(1e-3, 3e-3, 1e-2),
-            nodes=8,
-            most_hops=3,
-            steps=1000,
+            learning_rates=(1e-3, 3e-3, 1e-2, 3e-2),
+            nodes=12,
+            most_hops=6,
+            steps=3000,
             batch_size=32,
-            seeds=3,
         ),
         "paper": Settings(),
     },

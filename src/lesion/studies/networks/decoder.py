@@ -8,7 +8,10 @@ Activation = Callable[[Tensor], Tensor]
 
 
 class Decoder(nn.Module):
-    """From token ids to logits at each position. The feed-forward width is four times `width`."""
+    """From token ids to logits at each position. The feed-forward width is four times `width`.
+
+    Each position attends to itself and to all before it, unless the mask `visible` is given.
+    """
 
     def __init__(
         self,
@@ -35,9 +38,11 @@ class Decoder(nn.Module):
             if isinstance(module, nn.Linear):
                 nn.init.zeros_(module.bias)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, visible: Tensor | None = None) -> Tensor:
         hidden = self.tokens(ids) + self.positions.weight[: ids.shape[1]]
-        return self.readout(self.norm(self.blocks(hidden)))
+        for block in self.blocks:
+            hidden = block(hidden, visible)
+        return self.readout(self.norm(hidden))
 
 
 class Block(nn.Module):
@@ -53,12 +58,14 @@ class Block(nn.Module):
         self.up = nn.Linear(width, 4 * width)
         self.down = nn.Linear(4 * width, width)
 
-    def forward(self, hidden: Tensor) -> Tensor:
+    def forward(self, hidden: Tensor, visible: Tensor | None = None) -> Tensor:
         normed = self.attention_norm(hidden)
         query, key, value = (
             projection(normed).unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
-        attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        attended = nn.functional.scaled_dot_product_attention(
+            query, key, value, visible, is_causal=visible is None
+        )
         hidden = hidden + self.output(attended.transpose(1, 2).flatten(2))
         return hidden + self.down(self.activation(self.up(self.mlp_norm(hidden))))

@@ -14,25 +14,18 @@ _REMAINDERS = {"train": range(2, 11), "validation": [0], "test": [1]}
 
 @dataclass(frozen=True)
 class Hops:
-    """Position i holds the successor of node i, on one cycle through all nodes. Each later token
-    names a start and a number of hops, and its answer is where they lead."""
+    """Position i names the node after node i, on one cycle through all nodes. It is asked where
+    1, 2, ... `most_hops` more links lead from there. The easy answers teach the hard ones."""
 
     nodes: int
     most_hops: int
 
-    @property
-    def vocabulary(self) -> int:
-        return self.nodes * (self.most_hops + 1)
-
     def draw(self, count: int, split: Split, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Tokens of shape (count, 2 nodes), and the answers to the second half of them."""
-        links = self._cycles(count, split, rng)
-        start = rng.integers(self.nodes, size=links.shape)
-        hops, reached = rng.integers(1, self.most_hops + 1, size=links.shape), start
-        for hop in range(self.most_hops):
-            reached = np.where(hop < hops, np.take_along_axis(links, reached, 1), reached)
-        tokens = np.hstack([links, hops * self.nodes + start])
-        return torch.from_numpy(tokens), torch.from_numpy(reached)
+        """Tokens of shape (count, nodes), and answers of shape (count, nodes, most_hops)."""
+        reached = [links := self._cycles(count, split, rng)]
+        for _ in range(self.most_hops):
+            reached.append(np.take_along_axis(links, reached[-1], 1))
+        return torch.from_numpy(links), torch.from_numpy(np.stack(reached[1:], axis=2))
 
     def _cycles(self, count: int, split: Split, rng: np.random.Generator) -> np.ndarray:
         """A checksum of a cycle decides its split, so none is in two."""
@@ -44,3 +37,12 @@ class Hops:
             checksum = links @ np.arange(1, self.nodes + 1) ** 2 % 11
             found = np.vstack([found, links[np.isin(checksum, _REMAINDERS[split])]])
         return found[:count]
+
+
+def own_link(tokens: Tensor) -> Tensor:
+    """An attention mask: each position sees itself and the one that it names.
+
+    Under it, L layers can follow L hops and no more, however wide they are.
+    """
+    places = torch.arange(tokens.shape[1], device=tokens.device)
+    return ((tokens[..., None] == places) | (places[:, None] == places))[:, None]
