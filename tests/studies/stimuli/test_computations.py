@@ -59,3 +59,9 @@ def test_subgraphs_are_equal_up_to_the_order_of_factors_and_not_merely_in_value(
     one, mirrored, same_product = (graph.subgraphs(d, names)[2:] for d in ([2, 6], [6, 2], [3, 4]))
     assert one == mirrored
     assert not {*one} & {*same_product}
+
+
+def test_a_single_step_forgets_where_its_values_came_from():
+    one, other = (multiplication(1, 1).single_steps(digits) for digits in ([6, 2], [3, 4]))
+    assert one == [("product", 2, 6), ("digit", 12), ("carry", 12)]
+    assert (one[0] != other[0], one[1:]) == (True, other[1:])

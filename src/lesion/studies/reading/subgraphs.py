@@ -5,19 +5,21 @@ from typing import get_args
 import pandas as pd
 from pydantic import Field
 
-from lesion.report.figures import Line, line_panels
-from lesion.report.page import Section, Summary, Table
+from lesion.report.figures import Line, interval_panels, line_panels
+from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.trials import Results, Workspace
-from lesion.stats.comparison import SHARE, student_interval
+from lesion.stats.bootstrap import Interval
+from lesion.stats.comparison import GAP, SHARE, student_interval
+from lesion.studies.controls import Control, controlled
 from lesion.studies.networks.language import SmallModel
 from lesion.studies.reading.subgraphs_trial import Algorithm, Scratchpads
 from lesion.studies.stimuli.computations import NodeClass
 from lesion.studies.study import Study
 from lesion.value import Count, Value
 
-_BY_NODE = ["layers", "occurrences", "classes"]
-# Below this accuracy on the sizes trained on, the model has not learned the task.
-_LEARNED = 0.5
+_BY_NODE = ["layers", "occurrences", "step_seen", "classes"]
+# Between these accuracies, there are enough right and wrong answers to compare.
+_COMPARABLE = (0.5, 0.9)
 
 
 class Settings(Value):
@@ -56,58 +58,121 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     )
     if problems.empty:
         return Summary("No trial finished.", [], [])
-    findings = []
-    for algorithm, own in problems.groupby("algorithm"):
-        inside, beyond = (
-            own[own["trained_size"] == side]["right"].mean() for side in (True, False)
-        )
+    # Sizes are never pooled, or the small problems would be both the familiar and the easy ones.
+    last = problems.groupby(["algorithm", "trained_size"])["size"].transform("last")
+    largest = problems[problems["size"] == last]
+    inside = largest[largest["trained_size"]]
+    effect = familiarity_gain(inside)
+    findings = [
+        "Where the draw of the training set made more of a problem's subgraphs familiar, "
+        f"accuracy changes by {cell(effect)}."
+    ]
+    notes = []
+    for algorithm, own in largest.groupby("algorithm"):
+        trained, new = (own[own["trained_size"] == side]["right"].mean() for side in (True, False))
         findings.append(
-            f"{algorithm.capitalize()}: {inside:.2f} on unseen problems of the sizes trained on"
-            + (f", and {beyond:.2f} one size up." if inside >= _LEARNED else ", so no signal.")
+            f"{algorithm.capitalize()}: {trained:.2f} at the largest size trained on, and "
+            f"{new:.2f} one size up."
         )
+        if not _COMPARABLE[0] <= trained <= _COMPARABLE[1]:
+            notes.append(
+                f"The accuracy of {algorithm} is not between {_COMPARABLE[0]} and "
+                f"{_COMPARABLE[1]}, where right and wrong answers compare best. Change `problems`."
+            )
     nodes = problems.explode(_BY_NODE).astype({"layers": int, "occurrences": float})
-    sections = [_accuracy(problems), _occurrences(nodes), _errors(nodes.dropna(subset="classes"))]
-    return Summary(" ".join(findings), problems.drop(columns=_BY_NODE).to_dict("records"), sections)
+    sections = [
+        _occurrences(largest, nodes.loc[largest.index]),
+        _accuracy(problems),
+        _errors(nodes.dropna(subset="classes")),
+    ]
+    table = problems.drop(columns=_BY_NODE).to_dict("records")
+    return controlled(Summary(" ".join(findings), table, sections, notes), controls(inside), effect)
+
+
+def familiarity_gain(problems: pd.DataFrame) -> Interval:
+    """Accuracy where more subgraphs were seen than the reference set has, less where fewer were.
+
+    The two sets are drawn alike, so chance alone decides a problem's side, however hard it is.
+    """
+    excess = problems["seen"] - problems["seen_in_reference"]
+    more, fewer = (
+        problems[side].groupby(["seed", "algorithm"])["right"].mean()
+        for side in (excess > 0, excess < 0)
+    )
+    return student_interval((more - fewer).dropna().groupby("seed").mean(), GAP)
+
+
+def controls(problems: pd.DataFrame) -> list[Control]:
+    found = []
+    for algorithm, own in problems.groupby("algorithm"):
+        # It has as many right answers as the model, so it fails if those are all or none.
+        luck = (own["seen"] - own["seen_in_decoy"]).groupby(own["seed"])
+        wrong = (~own["right"]).groupby(own["seed"]).transform("sum")
+        right = luck.rank(method="first") > wrong
+        name = f"a solver of {algorithm} that errs where unusually little is familiar"
+        found.append(Control(name, familiarity_gain(own.assign(right=right)), "above 0"))
+    decoy = familiarity_gain(problems.assign(seen=problems["seen_in_decoy"]))
+    return [*found, Control("the model, by a training set that it never saw", decoy, "none")]
 
 
 def _accuracy(problems: pd.DataFrame) -> Section:
     keys = ["algorithm", "size", "trained_size", "depth", "width"]
     rows = [
         [*key, own["parsed"].mean(), student_interval(own.groupby("seed")["right"].mean(), SHARE)]
-        for key, own in problems.groupby(keys)
+        for key, own in problems.groupby(keys, sort=False)
     ]
     return Section(
         "Accuracy by depth and width",
         "No test problem was trained on. Depth is the longest path from an input, and width the "
         "most nodes at one distance from the inputs. A scratchpad that doesn't parse counts as "
-        "wrong; at a new size, its length is new too. Intervals are over seeds.",
+        "wrong. Intervals are over seeds.",
         tables=[
             Table(["algorithm", "size", "size trained on", *keys[3:], "parsed", "right"], rows)
         ],
     )
 
 
-def _occurrences(nodes: pd.DataFrame) -> Section:
-    # Within one size, or the small problems would be both the frequent and the easy ones.
-    inside, panels, rows = nodes[nodes["trained_size"]], dict[str, list[Line]](), []
-    for algorithm, every in inside.groupby("algorithm"):
-        own = every[every["size"] == every["size"].max()]
-        title = f"{algorithm}, {own['size'].iloc[0]}"
-        panels[title] = []
-        for right, side in own.groupby("right"):
-            means, name = (
-                side.groupby("layers")["occurrences"].mean(),
-                "right" if right else "wrong",
-            )
-            panels[title].append(Line(f"{name} answers", means.index, means))
-            seen = (side["occurrences"] > 0).groupby(level=0).mean()
-            rows.append([title, name, len(seen), student_interval(seen, SHARE)])
+def _occurrences(problems: pd.DataFrame, nodes: pd.DataFrame) -> Section:
+    gains, rows = {}, []
+    for (algorithm, size), own in problems.groupby(["algorithm", "size"], sort=False):
+        name, share = f"{algorithm}, {size}", own["seen"] / own["layers"].map(len)
+        gains[name] = familiarity_gain(own)
+        rows.append([name, gains[name], share[own["right"]].mean(), share[~own["right"]].mean()])
+    panels = {
+        f"{algorithm}, {size}": [
+            Line("right answers" if right else "wrong answers", means.index, means)
+            for right, side in own.groupby("right")
+            for means in [side.groupby("layers")["occurrences"].mean()]
+        ]
+        for (algorithm, size), own in nodes.groupby(["algorithm", "size"], sort=False)
+    }
     return Section(
-        "How often a test problem's subgraphs occurred in training",
-        "A subgraph is a node with all of its ancestors, counted over the distinct training "
-        "problems. This is a correlation only.",
-        [line_panels(panels, "depth of the subgraph", "mean occurrences", 2, yscale="symlog")],
-        [Table(["problems", "answer", "count", "share of subgraphs seen"], rows)],
+        "Do familiar subgraphs make an answer right?",
+        "A subgraph is a node with all of its ancestors. The gain is the accuracy on problems of "
+        "which the training set held more subgraphs than a second, unused one did, less that on "
+        "those of which it held fewer. Its interval is over seeds. The shares seen and the "
+        "occurrences, which the paper reports, are correlations only.",
+        [
+            interval_panels({"gain in accuracy": gains}),
+            line_panels(panels, "depth of the subgraph", "mean occurrences", 2, yscale="symlog"),
+        ],
+        [Table(["problems", "gain", "share seen, if right", "share seen, if wrong"], rows)],
+    )
+
+
+def _steps(nodes: pd.DataFrame) -> Table:
+    # A scratchpad's steps up to its first error: later ones may have other values to work on.
+    wrong = (nodes["classes"] != "correct").astype(int)
+    fresh = nodes[(wrong.groupby(level=0).cumsum() == wrong).to_numpy()]
+    rows = []
+    for algorithm, own in fresh.groupby("algorithm"):
+        whole, step = own["occurrences"] > 0, own["step_seen"].astype(bool)
+        slips = (own["classes"][kind] == "local" for kind in (whole, step & ~whole, ~step))
+        rows.append([algorithm, *(f"{own.mean():.2%} of {len(own):,}" for own in slips)])
+    return Table(
+        ["algorithm", "its whole subgraph", "only its operation on these values", "neither"],
+        rows,
+        "How often a step is a scratchpad's first error, by what training held of it",
     )
 
 
@@ -124,7 +189,10 @@ def _errors(nodes: pd.DataFrame) -> Section:
         "In the scratchpads that parse. A local error doesn't follow from its parents as written, "
         "and a propagated one does. A restoration is a right value after a wrong ancestor.",
         [line_panels(panels, "layer", "share of nodes", 2)] if panels else [],
-        [Table(["algorithm", "nodes", *kinds, "right answers with an error on the way"], rows)],
+        [
+            Table(["algorithm", "nodes", *kinds, "right answers with an error on the way"], rows),
+            _steps(nodes),
+        ],
     )
 
 
@@ -146,9 +214,9 @@ SUBGRAPHS = Study(
         "laptop": Settings(
             digits=2,
             length=4,
-            problems=3000,
-            tested=200,
-            seeds=2,
+            problems=600,
+            tested=1000,
+            seeds=5,
             layers=2,
             width=64,
             steps=2500,

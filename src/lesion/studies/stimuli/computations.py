@@ -31,6 +31,10 @@ _OPERATIONS: dict[str, Any] = {
 _COMMUTATIVE = ("product", "sum")
 
 
+def _key(operation: str, arguments: list[int]) -> tuple:
+    return (operation, *(sorted(arguments) if operation in _COMMUTATIVE else arguments))
+
+
 @dataclass
 class Graph:
     """The nodes are the inputs and then the steps, in the order of a scratchpad."""
@@ -69,10 +73,14 @@ class Graph:
         """For each node, a number that it shares with those of an equal full computation."""
         found = [names.setdefault(("input", value), len(names)) for value in inputs]
         for operation, parents in self.steps:
-            below = [found[parent] for parent in parents]
-            key = (operation, *(sorted(below) if operation in _COMMUTATIVE else below))
+            key = _key(operation, [found[parent] for parent in parents])
             found.append(names.setdefault(key, len(names)))
         return found
+
+    def single_steps(self, inputs: Sequence[int]) -> list[tuple]:
+        """Each step's operation with its parents' values, whatever those came from."""
+        values = self.values(inputs)
+        return [_key(operation, [values[p] for p in parents]) for operation, parents in self.steps]
 
     def classify(self, inputs: Sequence[int], written: Sequence[int]) -> list[NodeClass]:
         """Each step of a scratchpad.
