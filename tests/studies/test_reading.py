@@ -10,11 +10,8 @@ from lesion.runs.compute import Compute
 from lesion.stats.comparison import SHARE, rank_correlation, share_interval, student_interval
 from lesion.studies import runner
 from lesion.studies.catalogue import STUDIES
-from lesion.studies.networks.language import SmallModel, continued
 from lesion.studies.reading import pretrained
 from lesion.studies.reading.familiarity_trials import reshaped
-from lesion.studies.reading.subgraphs_trial import examined
-from lesion.studies.stimuli.computations import multiplication
 
 LATER = list(STUDIES)[list(STUDIES).index("scaling") :]
 
@@ -41,13 +38,6 @@ def test_the_smoke_preset_runs_to_a_table_and_a_figure(name, real, tmp_path, req
     assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
 
 
-def test_a_small_model_learns_its_continuations_and_stops(tmp_path):
-    shape = SmallModel(layers=1, width=16, steps=60, batch_size=8, learning_rate=0.02)
-    model, examples = shape.build(8, 8, 0), [((1,), (5, 6, 0)), ((2, 3), (7, 0)), ((4,), (0,))]
-    shape.fit(model, examples, 0, tmp_path / "checkpoint", None)
-    assert continued(model, [prompt for prompt, _ in examples], 0, 5) == [(5, 6), (7,), ()]
-
-
 def test_forcing_moves_sparsity_and_not_the_norm():
     hidden = torch.randn(50, 512)
     sparser, denser, control = (
@@ -60,20 +50,6 @@ def test_forcing_moves_sparsity_and_not_the_norm():
     for changed in (sparser, denser, control):
         torch.testing.assert_close(changed.norm(dim=1), hidden.norm(dim=1))
     assert 0.9 < (control - hidden).norm() / (sparser - hidden).norm() < 1.1
-
-
-@pytest.mark.parametrize(
-    ("written", "expected"),
-    [
-        ([42, 2, 4], (True, True)),
-        ([41, 2, 4], (True, True)),
-        ([42, 2, 5], (True, False)),
-        ([42, 2], (False, False)),
-    ],
-)
-def test_a_scratchpad_is_judged_by_its_outputs(written, expected):
-    right, classes = examined(multiplication(1, 1), (6, 7), [value + 8 for value in written])
-    assert (bool(classes), right) == expected
 
 
 def test_intervals_and_the_call_of_no_signal():

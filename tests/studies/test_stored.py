@@ -36,9 +36,12 @@ STORED = {
 DISSOCIATING = [judge.Judge, cause_trial.Network]
 OTHERS = [
     *(stimuli.Stimuli, base.Pretrain, base.TrainBase, masks.FindMask, masks.ScoreMask, race.Heat),
-    *(depth.Shape, fragility.Compare, scaling.Student, subgraphs_trial.Scratchpads),
+    *(fragility.Compare, scaling.Student),
     *(demonstrations.Choose, demonstrations.Answer, nesting.Agree, semantics.Deduce),
-    *(familiarity_trials.Ladder, familiarity_trials.Learn, pruning_trials.Survive),
+    *(familiarity_trials.Ladder, familiarity_trials.Learn),
+]
+ON_NEW_TASKS = [
+    *(depth.Shape, subgraphs_trial.Scratchpads, pruning_trials.Survive),
     *(pruning_trials.Teach, pruning_trials.Shorten, pruning_trials.Distil),
 ]
 
@@ -63,6 +66,13 @@ def test_a_trial_that_calls_dissociate_resumes_only_under_the_same_algorithm(kin
         monkeypatch.setattr(kind, "version", version)
         trial, record = stored(kind)
         assert (trial.key == record["key"]) == (version == 1)
+
+
+@pytest.mark.parametrize("kind", ON_NEW_TASKS)
+def test_a_trial_whose_task_has_changed_keeps_its_settings_and_is_not_resumed(kind):
+    trial, record = stored(kind)
+    assert trial.model_dump(mode="json") == record["settings"]
+    assert trial.key != record["key"]
 
 
 def test_a_student_of_the_nearly_linear_encoding_is_not_resumed():

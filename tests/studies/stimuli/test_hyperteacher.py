@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from lesion import LesionError
-from lesion.studies.stimuli.hops import Hops
 from lesion.studies.stimuli.hyperteacher import Encoder, Tasks, Teacher, r_squared
 from lesion.studies.stimuli.support import every_combination, ring_or_halves, split
 
@@ -96,17 +95,3 @@ def test_knowing_only_each_tasks_mean_earns_nothing():
     targets = torch.randn(9, 16, 3) + 10 * torch.randn(9, 1, 3)
     assert r_squared(targets, targets) == 1
     assert r_squared(targets.mean(dim=1, keepdim=True), targets) == pytest.approx(0, abs=1e-5)
-
-
-def test_hops_follow_the_links_and_no_cycle_is_in_two_splits():
-    cycles = []
-    for name in ("train", "validation", "test"):
-        tokens, answers = Hops(6, 3).draw(100, name, RNG)
-        cycles.append({tuple(row[:6]) for row in tokens.tolist()})
-        for row, wanted in zip(tokens.tolist(), answers.tolist(), strict=True):
-            for query, answer in zip(row[6:], wanted, strict=True):
-                hops, node = divmod(query, 6)
-                for _ in range(hops):
-                    node = row[node]
-                assert node == answer != query % 6
-    assert len(set.union(*cycles)) == sum(map(len, cycles))

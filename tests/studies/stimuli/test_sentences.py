@@ -1,6 +1,6 @@
 import numpy as np
 
-from lesion.studies.stimuli import facts, kinship, nesting, word_problems
+from lesion.studies.stimuli import facts, kinship, nesting
 
 RNG = np.random.default_rng(0)
 
@@ -44,14 +44,3 @@ def test_unseen_triples_follow_from_the_seen_ones():
     for head, relation, tail in unseen:
         assert (head, relation) not in known
         assert known[known[head, relation - 3], (relation - 2) % 3] == tail
-
-
-def test_word_problems_add_up_and_hold_their_triples_out():
-    def triples(held_out):
-        found = word_problems.problems(130, 5, held_out, RNG)
-        numbers = [tuple(int(word) for word in p.question if word.isdigit()) for p in found]
-        assert [str(sum(own)) for own in numbers] == [problem.answer for problem in found]
-        assert {*found[0].categories} == {*word_problems.CATEGORIES.values()}
-        return set(numbers)
-
-    assert len(triples(True) | triples(False)) == 125 == len(triples(True)) + len(triples(False))

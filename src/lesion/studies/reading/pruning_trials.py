@@ -3,7 +3,7 @@
 import time
 from functools import cache
 from statistics import fmean
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 import torch
@@ -16,12 +16,15 @@ from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.networks.language import SmallModel, continued
 from lesion.studies.reading.pretrained import Pretrained
-from lesion.studies.stimuli.word_problems import Problem, problems
+from lesion.studies.stimuli.word_problems import Problem, Sums
 from lesion.studies.train import load_weights, save_weights
-from lesion.value import Value
+from lesion.value import Value, added
 
 Method = Literal["joint", "answer", "surprisal", "uniform"]
 METHODS: tuple[Method, ...] = get_args(Method)
+# For the controls: a second uniform draw; words alone; the subtotals, and then words.
+Planted = Literal["uniform again", "words", "subtotals"]
+PLANTED: tuple[Planted, ...] = get_args(Planted)
 
 _CONTEXT, _TESTED = 64, 200
 _START, _ANSWER, _END = range(3)
@@ -37,6 +40,16 @@ def deletions(
     else:
         order = rng.permutation(len(chain.reasoning))
     return order[: count_deleted(chain, keep)].tolist()
+
+
+def planted_order(problem: Problem, kind: Planted, rng: np.random.Generator) -> list[int]:
+    """The places of the reasoning, in the order in which a control deletes them."""
+    order = rng.permutation(len(problem.reasoning)).tolist()
+    if kind != "uniform again":
+        order.sort(key=lambda place: problem.categories[place] == "symbolic maths")
+    if kind == "subtotals":
+        order.sort(key=lambda place: place not in problem.subtotals)
+    return order
 
 
 class Labelled(Pruned):
@@ -61,6 +74,8 @@ class Shortened(Value):
 
 
 class Survive(Trial[Survivors]):
+    version: ClassVar[int] = 2
+
     model: Pretrained
     method: Method
     chains: int
@@ -73,7 +88,7 @@ class Survive(Trial[Survivors]):
     def run(self, workspace: Workspace) -> Survivors:
         (model, tokenizer), rows = self.model.load(workspace.device), []
         rng = np.random.default_rng(0)
-        for problem in problems(self.chains, 9, False, rng):
+        for problem in Sums(terms=3, largest=9).draw(self.chains, False, rng):
             words = [_spaced(problem.question), _spaced(problem.reasoning)]
             parts = [*("".join(own).strip() for own in words), problem.answer]
             chain = tokenised(model, tokenizer, parts, "a generated chain")
@@ -93,6 +108,8 @@ class Survive(Trial[Survivors]):
 class Teach(Trial[Taught]):
     """A model of one token a word, trained on whole chains."""
 
+    version: ClassVar[int] = 2
+
     shape: SmallModel
     largest: int
     chains: int
@@ -102,7 +119,8 @@ class Teach(Trial[Taught]):
         return "the teacher"
 
     def run(self, workspace: Workspace) -> Taught:
-        model, scores = _learn(self, self.shape, self.drawn(), self.largest, 0, workspace)
+        chains = [_chain(problem, self.largest) for problem in self.drawn()]
+        model, scores = _learn(self, self.shape, chains, self.largest, 0, workspace)
         save_weights(model.transformer, workspace.folder(self) / "weights.safetensors")
         return scores
 
@@ -111,9 +129,8 @@ class Teach(Trial[Taught]):
             lambda n: self.changed(shape=self.shape.changed(steps=n)), self.shape.steps, device
         )
 
-    def drawn(self) -> list[Chain]:
-        drawn = problems(self.chains, self.largest, False, np.random.default_rng(1))
-        return [_chain(problem, self.largest) for problem in drawn]
+    def drawn(self) -> list[Problem]:
+        return _sums(self.largest).draw(self.chains, False, np.random.default_rng(1))
 
     def load(self, workspace: Workspace) -> nn.Module:
         model = _build(self.shape, self.largest, 0)
@@ -122,16 +139,19 @@ class Teach(Trial[Taught]):
 
 
 class Shorten(Trial[Shortened]):
-    """The teacher prunes its first `chains`."""
+    """The teacher prunes its first `chains`. `seed` is for the methods that delete at random."""
+
+    version: ClassVar[int] = 2
 
     teacher: Teach
-    method: Method
+    method: Method | Planted
     chains: int
     keep: float
+    seed: int = added(0)
 
     @property
     def label(self) -> str:
-        return f"the teacher: {self.method} deletion"
+        return f"the teacher: {self.method} deletion, seed {self.seed}"
 
     def run(self, workspace: Workspace) -> Shortened:
         return self._shorten(self.teacher.load(workspace), self.chains)
@@ -141,12 +161,21 @@ class Shorten(Trial[Shortened]):
         return self._shorten(model.to(device), 2), (time.monotonic() - started) * self.chains / 2
 
     def _shorten(self, model: nn.Module, count: int) -> Shortened:
-        rng, chains = np.random.default_rng(0), track(self.teacher.drawn()[:count], self.label)
-        return Shortened(deleted=[deletions(model, c, self.method, self.keep, rng) for c in chains])
+        rng, deleted = np.random.default_rng([self.seed, *self.method.encode()]), []
+        for problem in track(self.teacher.drawn()[:count], self.label):
+            chain = _chain(problem, self.teacher.largest)
+            if self.method in METHODS:
+                deleted.append(deletions(model, chain, self.method, self.keep, rng))
+            else:
+                order = planted_order(problem, self.method, rng)
+                deleted.append(order[: count_deleted(chain, self.keep)])
+        return Shortened(deleted=deleted)
 
 
 class Distil(Trial[Taught]):
     """A student of the teacher's first `chains`: shortened, whole, or without their reasoning."""
+
+    version: ClassVar[int] = 2
 
     teacher: Teach
     source: Shorten | Literal["whole", "none"]
@@ -163,7 +192,7 @@ class Distil(Trial[Taught]):
         return f"student of {self.kind} chains, seed {self.seed}"
 
     def run(self, workspace: Workspace) -> Taught:
-        chains = self.teacher.drawn()[: self.chains]
+        chains = [_chain(p, self.teacher.largest) for p in self.teacher.drawn()[: self.chains]]
         if isinstance(self.source, Shorten):
             deleted = workspace.result(self.source).deleted
             chains = [chain.without(gone) for chain, gone in zip(chains, deleted, strict=True)]
@@ -179,11 +208,16 @@ def _spaced(words: list[str]) -> list[str]:
     return [word if word in ",.:?" else f" {word}" for word in words]
 
 
+def _sums(largest: int) -> Sums:
+    """On a clock, since a tiny model can add plain numbers without any chain."""
+    return Sums(terms=4, largest=largest, clock=True)
+
+
 @cache
 def _vocabulary(largest: int) -> dict[str, int]:
-    many = problems(1000, largest, False, np.random.default_rng(0))
+    many = _sums(largest).draw(1000, False, np.random.default_rng(0))
     words = {word for problem in many for word in problem.question + problem.reasoning}
-    words |= set(map(str, range(3 * largest + 1)))
+    words |= set(map(str, range(1, largest + 1)))
     return {word: number for number, word in enumerate(sorted(words), start=_END + 1)}
 
 
@@ -205,14 +239,13 @@ def _learn(
     seed: int,
     workspace: Workspace,
 ) -> tuple[Any, Taught]:
-    """The model, and its scores on unseen triples."""
+    """The model, and its scores on unseen sets of numbers."""
     model = _build(shape, largest, seed).to(workspace.device)
     examples = [(chain.question, (*chain.reasoning, *chain.answer, _END)) for chain in chains]
     with workspace.checkpoint(trial) as checkpoint:
         shape.fit(model, examples, seed, checkpoint, trial.label)
-    tested = [
-        _chain(p, largest) for p in problems(_TESTED, largest, True, np.random.default_rng(2))
-    ]
+    unseen = _sums(largest).draw(_TESTED, True, np.random.default_rng(2))
+    tested = [_chain(problem, largest) for problem in unseen]
     written = continued(model, [chain.question for chain in tested], _END, _CONTEXT)
     right = [own[-2:] == chain.answer for own, chain in zip(written, tested, strict=True)]
     return model, Taught(accuracy=fmean(right), tokens=fmean(map(len, written)))

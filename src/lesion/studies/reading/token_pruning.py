@@ -10,16 +10,27 @@ from lesion.gauges.prune_file import shaded
 from lesion.report.figures import Line, interval_panels, line_panels
 from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.trials import Results, Trial, Workspace
-from lesion.stats.comparison import SHARE, student_interval
+from lesion.stats.bootstrap import Interval
+from lesion.stats.comparison import GAP, SHARE, student_interval
+from lesion.studies.controls import Control, controlled
 from lesion.studies.networks.language import SmallModel
 from lesion.studies.reading import pretrained
-from lesion.studies.reading.pruning_trials import METHODS, Distil, Method, Shorten, Survive, Teach
+from lesion.studies.reading.pruning_trials import (
+    METHODS,
+    PLANTED,
+    Distil,
+    Method,
+    Shorten,
+    Survive,
+    Teach,
+)
 from lesion.studies.stimuli.word_problems import CATEGORIES
 from lesion.studies.study import Study
 from lesion.value import Count, Value
 
 # The teacher must be this good for its ranks to mean anything.
 _ABLE_TEACHER = 0.5
+_AT_RANDOM = ("uniform", *PLANTED)
 
 
 class Settings(Value):
@@ -51,14 +62,18 @@ def plan(settings: Settings, results: Results) -> list[Trial]:
     teacher = Teach(shape=shape, largest=settings.largest, chains=settings.teacher_chains)
     trials: list[Trial] = [teacher]
     trials += [Survive(model=model, method=m, chains=settings.chains, keep=keep) for m in METHODS]
-    if teacher in results:
-        short = [Shorten(teacher=teacher, method=m, chains=chains, keep=keep) for m in METHODS]
-        trials += short
-        sources: list[Any] = ["whole", *(trial for trial in short if trial in results), "none"]
-        for source in sources:
-            student = Distil(teacher=teacher, source=source, shape=shape, chains=chains, seed=0)
-            trials += [student.changed(seed=seed + 1) for seed in range(settings.seeds)]
-    return trials
+    if teacher not in results:
+        return trials
+    for seed in range(1, settings.seeds + 1):
+        pruning = Shorten(teacher=teacher, method="joint", chains=chains, keep=keep)
+        short = [
+            pruning.changed(method=method, seed=seed if method in _AT_RANDOM else 0)
+            for method in (*METHODS, *PLANTED)
+        ]
+        sources: list[Any] = ["whole", "none", *(trial for trial in short if trial in results)]
+        student = Distil(teacher=teacher, source="whole", shape=shape, chains=chains, seed=seed)
+        trials += [*short, *(student.changed(source=source) for source in sources)]
+    return list(dict.fromkeys(trials))
 
 
 def summarise(settings: Settings, results: Results, workspace: Workspace) -> Summary:
@@ -86,35 +101,53 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     likelihoods = {
         m: pd.DataFrame(dict(r.answer_log_probability) for r in c) for m, c in chains.items()
     }
-    help_of_chain = student_interval(likelihoods["joint"]["whole"] - likelihoods["joint"]["none"])
-    headline = (
-        f"Keeping {settings.keep:.0%} of the tokens, the joint objective keeps "
-        f"{kept['joint', 'symbolic maths'].mean():.0%} of symbolic maths and "
-        f"{kept['joint', 'coreference'].mean():.0%} of coreference."
-        if help_of_chain["low"] > 0
-        else f"No signal: a chain changes the answer's log probability by {cell(help_of_chain)}."
-    )
-    students = [
+    students = pd.DataFrame(
         {"student": t.kind, "seed": t.seed, **dict(results[t])}
         for t in trials
         if isinstance(t, Distil)
-    ]
+    )
+    effect = advantage(students, "joint", "uniform")
+    headline = (
+        "Pruning by the joint objective, and not at random, changes the students' accuracy by "
+        f"{cell(effect)}. Keeping {settings.keep:.0%} of the tokens, the pretrained model "
+        f"keeps {kept['joint', 'symbolic maths'].mean():.0%} of symbolic maths "
+        f"and {kept['joint', 'coreference'].mean():.0%} of coreference."
+    )
     notes = [
         "The categories come from the chains' template. In the paper, a model labels real chains."
     ]
-    if (
-        teacher := next(results[t].accuracy for t in trials if isinstance(t, Teach))
-    ) < _ABLE_TEACHER:
+    help_of_chain = student_interval(likelihoods["joint"]["whole"] - likelihoods["joint"]["none"])
+    if not help_of_chain["low"] > 0:
         notes.append(
-            f"No signal from the students: their teacher's accuracy is only {teacher:.2f}."
+            "What the pretrained model keeps may have nothing to do with the answer, whose log "
+            f"probability a chain changes by {cell(help_of_chain)}."
         )
+    teacher = next(results[t].accuracy for t in trials if isinstance(t, Teach))
+    if teacher < _ABLE_TEACHER:
+        headline = f"No signal from the students: their teacher's accuracy is only {teacher:.2f}."
     examples = [shaded(row) for row in chains["joint"][:4]]
     sections = [
+        _students(students, teacher),
         _survival(tokens, kept, likelihoods, settings.keep),
         Section("Some chains under the joint objective", "Bold tokens stay.", passages=examples),
-        _students(students, teacher),
     ]
-    return Summary(headline, [*kept.reset_index().to_dict("records"), *students], sections, notes)
+    table = [*kept.reset_index().to_dict("records"), *students.to_dict("records")]
+    return controlled(Summary(headline, table, sections, notes), controls(students), effect)
+
+
+def advantage(students: pd.DataFrame, kind: str, over: str) -> Interval:
+    """The difference in accuracy between two kinds of student, seed by seed."""
+    accuracy = students.pivot(index="seed", columns="student", values="accuracy")
+    return student_interval(accuracy[kind] - accuracy[over], GAP)
+
+
+def controls(students: pd.DataFrame) -> list[Control]:
+    spared = advantage(students, "words", "subtotals")
+    repeated = advantage(students, "uniform again", "uniform")
+    return [
+        Control("deleting words, against deleting the subtotals", spared, "above 0"),
+        Control("one uniform deletion, against another", repeated, "none"),
+    ]
 
 
 def _survival(
@@ -148,16 +181,18 @@ def _survival(
     )
 
 
-def _students(students: list[dict[str, Any]], teacher: float) -> Section:
-    kinds = dict(list(pd.DataFrame(students).groupby("student", sort=False)))
+def _students(students: pd.DataFrame, teacher: float) -> Section:
+    kinds = {str(kind): own for kind, own in students.groupby("student", sort=False)}
     accuracy = {kind: student_interval(own["accuracy"], SHARE) for kind, own in kinds.items()}
-    rows = [[kind, accuracy[kind], own["tokens"].mean()] for kind, own in kinds.items()]
+    over = {kind: advantage(students, kind, "uniform") for kind in kinds if kind != "uniform"}
+    rows = [[k, accuracy[k], over.get(k), own["tokens"].mean()] for k, own in kinds.items()]
     return Section(
         "Students of each kind of chain",
-        "Tiny models trained from scratch. Accuracy is that of their own generated answers, on "
-        f"triples of numbers that training never saw, over seeds. The teacher's is {teacher:.2f}.",
+        "Tiny models, trained from scratch to add four numbers on a clock. Accuracy is that of "
+        "their own generated answers, on sets of numbers that training never saw, over seeds. The "
+        f"teacher's is {teacher:.2f}. The last three kinds are for the controls.",
         [interval_panels({"accuracy": accuracy})],
-        [Table(["chains", "accuracy", "tokens written"], rows)],
+        [Table(["chains", "accuracy", "less uniform's", "tokens written"], rows)],
     )
 
 
@@ -184,11 +219,11 @@ TOKEN_PRUNING = Study(
             keep=0.8,
             largest=5,
             teacher_chains=2000,
-            student_chains=200,
-            seeds=2,
+            student_chains=600,
+            seeds=5,
             layers=2,
             width=48,
-            steps=700,
+            steps=1000,
             batch_size=16,
             learning_rate=6e-3,
         ),
