@@ -15,7 +15,7 @@ from lesion.runs.folder import digest
 from lesion.runs.trials import Record, Workspace
 from lesion.studies import runner
 from lesion.studies.catalogue import find
-from lesion.studies.composition import cause_trial, depth, fragility, scaling
+from lesion.studies.composition import depth, fragility, scaling
 from lesion.studies.reading import (
     demonstrations,
     familiarity_trials,
@@ -33,7 +33,7 @@ STORED = {
     record["key"].partition("-")[0]: record
     for record in map(json.loads, (SAMPLES / "study-trials-1.jsonl").read_text().splitlines())
 }
-DISSOCIATING = [judge.Judge, cause_trial.Network]
+DISSOCIATING = [judge.Judge]
 OTHERS = [
     *(stimuli.Stimuli, base.Pretrain, base.TrainBase, masks.FindMask, masks.ScoreMask, race.Heat),
     *(fragility.Compare, scaling.Student),

@@ -56,6 +56,9 @@ def test_each_structured_support_has_the_property_that_names_it():
 def test_the_ring_and_the_halves_are_tested_on_pairs_that_neither_saw():
     (ring, tested), (halves, same) = ring_or_halves(8, True), ring_or_halves(8, False)
     assert (len(pieces(ring)), len(pieces(halves)), len(tested)) == (1, 2, 10)
+    assert [sum(module in c for c in some) for some in (ring, halves) for module in range(8)] == [
+        4
+    ] * 16
     assert tested == same
     assert not {*tested} & {*ring, *halves}
 

@@ -25,7 +25,7 @@ from lesion.tasks.protocol import Task
 
 _ITEMS_FOR_CHECKS = 3
 # Raise it whenever equal trials would give other results, so that no run resumes across that.
-_ALGORITHM = 1
+MAP_ALGORITHM = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Checked:
     def identity(self) -> dict[str, object]:
         """The tasks are no part of it, so they can be added to a finished map."""
         return {
-            "kind": f"map {_ALGORITHM}",
+            "kind": f"map {MAP_ALGORITHM}",
             **self.setup.model_dump(include={"algorithm", "weights"}),
             "settings": self.settings.model_dump(mode="json"),
         }

@@ -1,36 +1,50 @@
-"""One network of the `sparsity-cause` study: trained to a set error, then measured."""
+"""One network of the `sparsity-cause` study: trained, then mapped."""
 
 import warnings
-from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
-from statistics import fmean
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lesion.dissociation.map.job import MAP_ALGORITHM
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
 from lesion.dissociation.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.errors import LesionWarning
-from lesion.gauges.activations import all_vectors_at
-from lesion.gauges.sparsity import sparsity_of
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular
 from lesion.masks.select import Ranking
-from lesion.masks.wiring import wired, wiring
+from lesion.masks.state import device_of
+from lesion.masks.wiring import wired
+from lesion.models.copies import seeded
 from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Trial, Workspace
+from lesion.studies.composition.cause_measure import (
+    SITES,
+    Skill,
+    mapped,
+    mixed_twin,
+    modularity,
+    skills,
+)
 from lesion.studies.composition.family import Batch, Family
 from lesion.studies.stimuli.hyperteacher import Tasks, Teacher
 from lesion.studies.stimuli.support import every_combination, ring_or_halves
 from lesion.studies.train import Metrics, Training, train
-from lesion.value import Count, Value
+from lesion.value import Count, Value, added
 
 Kind = Literal["dense", "top-k", "l1", "bernoulli", "biregular", "pruned"]
+Built = Literal["built modular", "built mixed", "built mixed, top-k"]
+SPARSE = get_args(Kind)[1:]
+
+# Drawing one small batch takes about as long as a step, so they are drawn many at a time.
+_STEPS_PER_DRAW = 50
+_PATTERNS = {"bernoulli": bernoulli, "biregular": biregular}
 
 
 class Shared(Value):
@@ -38,75 +52,75 @@ class Shared(Value):
 
     modules: int = Field(default=16, ge=8, le=32)
     features: int = Field(default=16, ge=2)
-    width: Count = 512
+    width: int = Field(default=512, ge=2)
     depth: int = Field(default=4, ge=2)
     active_share: float = Field(default=0.15, gt=0, le=1)
     l1: float = Field(default=0.05, ge=0)
     weight_sparsity: float = Field(default=0.9, gt=0, lt=1)
+    input_sparsity: float = added(0.0, ge=0, lt=1)
     target: float = Field(default=0.98, lt=1)
     most_steps: Count = 100_000
-    pretraining_steps: Count = 10_000
+    pretraining_steps: int = Field(default=10_000, ge=0)
     batch_size: Count = 1024
     learning_rate: float = Field(default=1e-3, gt=0)
     items: int = Field(default=1000, ge=50)
-    search_steps: Count = 60
+    search_steps: int = Field(default=60, ge=0)
     mask_seeds: int = Field(default=3, ge=2)
 
+    @property
+    def sparsities(self) -> dict[str, float]:
+        """The share of absent weights in each matrix that a wired or pruned network thins."""
+        first = {"linear0.weight": self.input_sparsity} if self.input_sparsity else {}
+        return first | {f"linear{i}.weight": self.weight_sparsity for i in range(1, self.depth)}
 
-class Module:
-    """A task for one module: is the output nearer the teacher's than if another stood in for it?
 
-    Neither of the `tested` modules is ever the partner or the stand-in.
-    """
+class Gated(nn.Linear):
+    """A first layer built modular: a neuron is silent unless its one module is in the task."""
 
-    chance = 0.5
-    items_per_pass = 1024
+    def __init__(self, teacher: Teacher, width: int) -> None:
+        super().__init__(teacher.modules + teacher.features, width)
+        self.owners = nn.Buffer(torch.arange(width) % teacher.modules)
 
-    def __init__(
-        self, family: Family, module: int, tested: Sequence[int], items: int, seed: int
-    ) -> None:
-        teacher, rng = family.teacher, np.random.default_rng([seed, module, 2])
-        others = np.tile(np.delete(np.arange(teacher.modules), tested), (items, 1))
-        partner, stand_in = torch.from_numpy(rng.permuted(others, axis=1)[:, :2]).T
-        own, other = torch.from_numpy(rng.integers(5, 11, (2, items, 1)) / 10).float()
-        unit = torch.eye(teacher.modules)
-        self._batch = family.batch(own * unit[module] + other * unit[partner], 1, rng)
-        inputs = self._batch.inputs[..., -teacher.features :]
-        foil = teacher(own * unit[stand_in] + other * unit[partner], inputs.cpu())
-        self._foil = foil.to(inputs.device)
-        self.groups = [f"{module}-{row}" for row in range(items)]
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs) * inputs[..., self.owners]
 
-    def __len__(self) -> int:
-        return len(self._foil)
 
-    def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        at = torch.as_tensor(rows)
-        output = model(self._batch.inputs[at])
-        wrong, right = (
-            (output - wanted[at]).square().sum(dim=(1, 2))
-            for wanted in (self._foil, self._batch.targets)
-        )
-        return wrong - right
+class Summed(nn.Linear):
+    """A first layer built mixed: its neurons see nothing but the sum of the teacher's modules."""
+
+    def __init__(self, teacher: Teacher, width: int) -> None:
+        super().__init__(teacher.features, width)
+        self.matrices, self.biases = nn.Buffer(teacher.matrices), nn.Buffer(teacher.biases)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        tasks, values = inputs.tensor_split([len(self.biases)], dim=-1)
+        products = (tasks[..., None] * values[..., None, :]).flatten(-2)
+        return super().forward(products @ self.matrices.mT.flatten(0, 1) + tasks @ self.biases)
 
 
 class Measured(Value):
-    """`training` and `held_out` are R². The last two are None for a network without the skills."""
+    """`training` and `held_out` are R². Of the first hidden layer, a share is `active` on an input
+    and `live` neurons ever are. `skills` stayed on the map. `shuffled` is the `modularity` with
+    their modules dealt at random, and `twin` that of the mixed twin. A sparse network has a dense
+    one that was stopped at its R², and `stopped` is the modularity of that."""
 
-    steps: int
     training: float
-    matched: bool
     held_out: float
     active: float
-    hoyer: float
-    verdict: str = "no skill"
-    selectivity: float | None = None
-    random_damage: float | None = None
+    live: int
+    skills: int
+    modularity: float | None
+    shuffled: float | None
+    twin: float | None = None
+    stopped: float | None = None
+    stopped_training: float | None = None
+    verdict: str | None = None
 
 
 class Network(Trial[Measured], Shared):
-    version: ClassVar[int] = ALGORITHM
+    version: ClassVar[int] = 1 + ALGORITHM + MAP_ALGORITHM
 
-    kind: Kind
+    kind: Kind | Built
     connected: bool
     pretrained: bool
     seed: int
@@ -120,114 +134,129 @@ class Network(Trial[Measured], Shared):
         family = Family(
             Teacher(self.modules, 2, self.features, self.seed), self.seed, workspace.device
         )
-        seen, unseen = (
-            Tasks(s, self.modules) for s in ring_or_halves(self.modules, self.connected)
-        )
-        model, last = self.fit(family, seen, workspace.folder(self))
-        held_out = family.fixed(unseen, 512, 1)
-        inputs = family.fixed(seen, 32, 2).inputs.flatten(0, 1)
-        hidden = torch.cat([all_vectors_at(model, inputs, f"hidden{i}") for i in range(self.depth)])
+        combinations, held_out = ring_or_halves(self.modules, self.connected)
+        seen, folder = Tasks(combinations, self.modules), workspace.folder(self)
+        model, last = self.fit(family, seen, folder)
+        inputs = family.fixed(seen, 256, 2).inputs.flatten(0, 1)
+        firing, tasks = model[:2](inputs) > 0, skills(family, combinations, self.items, self.seed)
+        damage, modules = mapped(model, tasks)
+        rng = np.random.default_rng(list(self.label.encode()))
         measured = Measured(
-            steps=int(last["step"]),
             training=last["accuracy"],
-            matched=last["accuracy"] >= self.target,
-            held_out=held_out.score(model),
-            active=float((hidden > 0).double().mean()),
-            hoyer=float(sparsity_of(hidden)["hoyer"].nanmean()),
+            held_out=family.fixed(Tasks(held_out, self.modules), 512, 1).score(model),
+            active=float(firing.double().mean()),
+            live=int(firing.any(dim=0).sum()),
+            skills=len(modules),
+            modularity=modularity(damage, modules),
+            shuffled=modularity(damage, rng.permutation(modules)),
+            verdict=self._verdict(model, tasks) if self.search_steps else None,
         )
-        measured = self._dissociate(model, family, measured)
-        for checkpoint in workspace.folder(self).glob("checkpoint-*"):
+        if not self.kind.startswith("built mixed"):
+            twin = mixed_twin(model, inputs, self.seed)
+            measured = measured.changed(twin=modularity(*mapped(twin, tasks)))
+        if self.kind in SPARSE:
+            dense, check = self.changed(kind="dense").fit(family, seen, folder, measured.training)
+            measured = measured.changed(
+                stopped=modularity(*mapped(dense, tasks)), stopped_training=check["accuracy"]
+            )
+        for checkpoint in folder.glob("checkpoint-*"):
             checkpoint.unlink()
         return measured
 
     def rehearse(self, device: torch.device) -> tuple[Measured, float]:
         like = {"seed": 0, "connected": True, "pretrained": False, "kind": "dense"}
-        # Most networks reach the target long before the last step.
-        steps = self.most_steps // 3 + self.pretrained * self.pretraining_steps
+        steps = self.most_steps + self.pretrained * self.pretraining_steps
         return extrapolated(lambda n: self.changed(**like, most_steps=n), steps, device, 100)
 
-    def fit(self, family: Family, seen: Tasks, folder: Path) -> tuple[nn.Sequential, Metrics]:
+    def student(self, family: Family) -> nn.Sequential:
+        share = self.active_share if self.kind.endswith("top-k") else None
+        model = family.student(self.width, self.depth, share)
+        if self.kind in get_args(Built):
+            first, device = Gated if self.kind == "built modular" else Summed, device_of(model)
+            with seeded(self.seed):
+                model.linear0 = first(family.teacher, self.width).to(device)
+        return model
+
+    def fit(
+        self, family: Family, seen: Tasks, folder: Path, until: float | None = None
+    ) -> tuple[nn.Sequential, Metrics]:
         """The model, and its last check on the combinations that it trains on.
 
-        Each stage keeps its checkpoint in `folder`, so a finished one repeats only its last minute.
+        It stops early at an R² of `until`. Each stage keeps its checkpoint in `folder`, so a
+        finished one repeats only its last minute.
         """
-        share = self.active_share if self.kind == "top-k" else None
-        model, checked = family.student(self.width, self.depth, share), family.fixed(seen, 128, 0)
-        inner = [f"linear{index}.weight" for index in range(1, self.depth)]
-        pattern = {"bernoulli": bernoulli, "biregular": biregular}.get(self.kind)
-        mask = pattern and wiring(
-            model, inner, self.weight_sparsity, pattern=pattern, seed=self.seed
-        )
+        model, checked = self.student(family), family.fixed(seen, 256, 0)
+        mask = self._thinned(model) if self.kind in _PATTERNS else None
 
-        def learn(tasks: Tasks, steps: int, target: float | None, stage: int) -> Metrics:
-            training = Training(
-                steps=steps,
-                learning_rate=self.learning_rate,
-                final_share=0.1,
-                check_every=max(1, self.most_steps // 200),
-                keep="last",
-                good_enough=target,
-            )
+        def learn(tasks: Tasks, steps: int, stage: int) -> Metrics:
+            seed, training = 3 * self.seed + stage, Training.annealed(steps, self.learning_rate)
+            if until is not None and stage:
+                training = training.changed(good_enough=until, check_every=-(-steps // 200))
 
-            def loss(model: nn.Sequential, rng: np.random.Generator, _: int) -> Tensor:
-                return self._loss(model, family.batch(tasks.draw(self.batch_size, rng), 1, rng))
+            @lru_cache(1)
+            def drawn(number: int) -> Batch:
+                rng = np.random.default_rng([seed, number])
+                return family.batch(tasks.draw(_STEPS_PER_DRAW * self.batch_size, rng), 1, rng)
+
+            def loss(model: nn.Sequential, _: np.random.Generator, step: int) -> Tensor:
+                number, at = divmod(step, _STEPS_PER_DRAW)
+                _tasks, inputs, targets = drawn(number)
+                rows = slice(at * self.batch_size, (at + 1) * self.batch_size)
+                return self._loss(model, inputs[rows, 0], targets[rows, 0])
 
             def validate(model: nn.Module) -> Metrics:
                 return {"loss": 1 - (score := checked.score(model)), "accuracy": score}
 
             with nullcontext() if mask is None else wired(model, mask):
-                seed, saved = 3 * self.seed + stage, folder / f"checkpoint-{stage}.safetensors"
+                saved = folder / f"checkpoint-{self.kind}-{stage}.safetensors"
                 return train(model, loss, validate, training, seed, saved, self.label).checks[-1]
 
         if self.pretrained:
             singles = Tasks(every_combination(self.modules, 1), self.modules)
-            learn(singles, self.pretraining_steps, None, 0)
-        last = learn(seen, self.most_steps, self.target, 1)
-        if self.kind == "pruned":
-            mask = _largest(model, inner, 1 - self.weight_sparsity)
-            last = learn(seen, self.most_steps, self.target, 2)
-        return model, last
+            learn(singles, self.pretraining_steps, 0)
+        if self.kind != "pruned":
+            return model, learn(seen, self.most_steps, 1)
+        half = -(-self.most_steps // 2)
+        learn(seen, half, 1)
+        mask = self._thinned(model)
+        return model, learn(seen, half, 2)
 
-    def _loss(self, model: nn.Sequential, batch: Batch) -> Tensor:
-        if self.kind != "l1":
-            return batch.loss(model)
-        values, penalty = batch.inputs, batch.inputs.new_zeros(())
+    def _thinned(self, model: nn.Module) -> Mask:
+        """Each matrix on its own: wired at random, or pruned by magnitude."""
+        kept = {}
+        for index, (name, sparsity) in enumerate(self.sparsities.items()):
+            weight = model.get_parameter(name)
+            if self.kind == "pruned":
+                layout = Mask.full(model, "weight", include=name).layout
+                kept[name] = Ranking(layout, weight.abs().flatten()).top(1 - sparsity)[name]
+            else:
+                pattern, (rows, columns) = _PATTERNS[self.kind], weight.shape
+                kept[name] = pattern(rows, columns, sparsity, self.depth * self.seed + index)
+        return Mask.full(model, "weight", include=list(kept)).replace(kept)
+
+    def _loss(self, model: nn.Sequential, values: Tensor, targets: Tensor) -> Tensor:
+        penalties = []
         for layer in model:
             values = layer(values)
-            if isinstance(layer, nn.ReLU):
+            if self.kind == "l1" and isinstance(layer, nn.ReLU):
                 # Over the L2 norm, or else shrinking the whole layer would escape the penalty.
-                penalty = penalty + values.mean() / (values.square().mean() + 1e-12).sqrt()
-        return nn.functional.mse_loss(values, batch.targets) + self.l1 * penalty / self.depth
+                penalties.append(values.mean() / (values.square().mean() + 1e-12).sqrt())
+        error = nn.functional.mse_loss(values, targets)
+        return sum(penalties) * (self.l1 / self.depth) + error if penalties else error
 
-    def _dissociate(self, model: nn.Sequential, family: Family, measured: Measured) -> Measured:
+    def _verdict(self, model: nn.Sequential, tasks: dict[str, Skill]) -> str:
         # Neighbours on the ring and in one half, so that both supports treat them alike.
-        tasks = {f"module {m}": Module(family, m, (1, 2), self.items, self.seed) for m in (1, 2)}
-        readers = [*(f"linear{index}" for index in range(1, self.depth)), "readout"]
+        two = {name: tasks[name] for name in ("module 1 in pairs", "module 2 in pairs")}
         search = DEFAULT_SEARCH.changed(steps=self.search_steps)
         try:
             with warnings.catch_warnings(action="ignore", category=LesionWarning):
-                result = dissociate(
+                return dissociate(
                     model,
-                    tasks,
-                    sites=readers,
+                    two,
+                    sites=SITES,
                     mask_seeds=self.mask_seeds,
                     search=search,
                     progress=False,
-                )
+                ).verdict
         except AtChance:
-            return measured
-        found = [(name, t.selectivity, t.controls["random"]) for name, t in result.tasks.items()]
-        return measured.changed(
-            verdict=result.verdict,
-            selectivity=fmean(own["mean"] - random.selectivity for _, own, random in found),
-            random_damage=fmean(random.damage[name] for name, _, random in found if random.damage),
-        )
-
-
-def _largest(model: nn.Module, names: list[str], share: float) -> Mask:
-    """Magnitude pruning, each matrix on its own."""
-    kept = {}
-    for name in names:
-        layout = Mask.full(model, "weight", include=name).layout
-        kept[name] = Ranking(layout, model.get_parameter(name).abs().flatten()).top(share)[name]
-    return Mask.full(model, "weight", include=names).replace(kept)
+            return "no skill"

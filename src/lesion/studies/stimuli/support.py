@@ -55,13 +55,15 @@ def split(support: Support, modules: int, most: int, share: float, seed: int) ->
 
 
 def ring_or_halves(modules: int, connected: bool) -> Split:
-    """Single modules and pairs: neighbours on a ring, or those within each half.
+    """Single modules, and the pairs within each half or else as many that tie a ring together.
 
-    Both are tested on the pairs that neither has seen.
+    The ring's pairs are opposites, then the nearest neighbours. With a multiple of four modules,
+    each has as many partners either way. Both are tested on the pairs that neither has seen.
     """
     singles, pairs = every_combination(modules, 1), list(combinations(range(modules), 2))
-    ring = [(a, b) for a, b in pairs if min(b - a, modules - b + a) <= 2]
     halves = [(a, b) for a, b in pairs if (a < modules // 2) == (b < modules // 2)]
+    apart = {(a, b): min(b - a, modules - b + a) % (modules / 2) for a, b in pairs}
+    ring = sorted(pairs, key=apart.__getitem__)[: len(halves)]
     return [*singles, *(ring if connected else halves)], sorted({*pairs} - {*ring, *halves})
 
 
