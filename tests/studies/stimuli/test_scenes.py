@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import shapely
@@ -68,7 +70,7 @@ def test_each_kind_shows_what_the_truth_table_says(seed):
 def test_the_geometry_is_mostly_right_before_the_pixel_check(task):
     rng, right = np.random.default_rng(0), []
     for kind in KINDS * 10:
-        arrange, is_right = scenes.TASKS[task](rng, 0.5, False)(*kind)
+        arrange, is_right = scenes.TASKS[task](rng, partial(outline, rng), 0.5, False)(*kind)
         if (shapes := arrange()) is not None:
             right.append(is_right(read_back(scenes.paint(shapes, 128, rng))))
     assert np.mean(right) > 0.85
@@ -96,10 +98,10 @@ def test_matching_brings_planted_shortcuts_to_chance(monkeypatch):
     def rectangle(kind, _, rng, __):
         image = np.full((3, 48, 48), 255, np.uint8)
         image[:, : rng.integers(10, 30) + 14 * kind[0], : rng.integers(10, 30) + 14 * kind[1]] = 0
-        return image
+        yield scenes.Drawing(image, lambda: True)
 
     monkeypatch.setitem(scenes.TASKS, "planted", lambda *_: lambda *kind: kind)
-    monkeypatch.setattr(scenes, "_checked", rectangle)
+    monkeypatch.setattr(scenes, "_drawings", rectangle)
     assert shortcut_accuracies("planted", 256, matched=False).min() > 0.45
     assert shortcut_accuracies("planted", 256, matched=True) == pytest.approx(0.25, abs=0.1)
 

@@ -122,7 +122,7 @@ LANGUAGE = Study(
             base_epochs=10,
             base_learning_rates=(1e-4,),
             base_batch_sizes=(256,),
-            short_steps=240,
+            short_steps=180,
         ),
         "paper": Language(),
     },
