@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from lesion import Mask, Pairs
 from lesion.discovery.balance import Balance
-from lesion.discovery.blind import blind_knockout
+from lesion.discovery.blind import blind_knockout, lean_knockout
 from lesion.discovery.effects import Effects
 from lesion.discovery.reference import Reference
 from lesion.discovery.subject import Subject
@@ -46,12 +46,33 @@ def test_in_a_linear_readout_an_effect_is_what_removing_the_unit_costs(subject):
 
 
 def test_a_blind_knockout_takes_the_whole_skill_and_no_barred_unit(subject):
+    known = known_about(subject)
+    assert sorted(blind_knockout(subject, *known).whole.tolist()) == list(range(0, 48, 2))
+    barred = replace(subject, barred=torch.arange(48) < 4)
+    assert sorted(blind_knockout(barred, *known).whole.tolist()) == list(range(4, 48, 2))
+
+
+def known_about(subject):
     items = np.arange(400)
     effects, intact = Effects.measure(subject, np.array_split(items, 8))
-    known = items, intact, effects.shares(), effects.errors(range(8)), 0
-    assert sorted(blind_knockout(subject, *known).tolist()) == list(range(0, 48, 2))
-    barred = replace(subject, barred=torch.arange(48) < 4)
-    assert sorted(blind_knockout(barred, *known).tolist()) == list(range(4, 48, 2))
+    return items, intact, effects.shares(), effects.errors(range(8)), 0
+
+
+def test_the_core_of_a_knockout_ends_once_the_margin_is_gone(subject):
+    items, intact, *_ = known = known_about(subject)
+    core, whole = blind_knockout(subject, *known)
+    assert core.tolist() == whole[: len(core)].tolist()
+    # The 24 units of the task are alike, so each has that share of its margin.
+    for units in (core, lean_knockout(subject, *known)):
+        assert 0.8 * 24 <= len(units) < 24
+        left = subject.margins(subject.without(units), items)[items].sum() / intact[items].sum()
+        assert left == pytest.approx(1 - len(units) / 24, abs=0.03)
+
+
+def test_a_large_effect_comes_first_though_it_is_in_doubt(subject):
+    items, intact, shares, errors, seed = known_about(subject)
+    shares[6], errors[6] = 0.5, 0.3
+    assert blind_knockout(subject, items, intact, shares, errors, seed).core[0] == 6
 
 
 def test_a_unit_that_serves_the_start_token_is_flagged_and_that_token_is_in_no_mean():

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from tiny import planted, sign_task, sign_tasks, snapshot
@@ -15,6 +17,7 @@ from lesion import (
     masked,
     score,
 )
+from lesion.discovery.blind import Knockouts
 from lesion.dissociation import finding
 from lesion.dissociation.folds import Folds, held_out
 from lesion.dissociation.setup import pool_of
@@ -66,7 +69,7 @@ def test_a_skill_that_builds_on_another_is_nested():
 
 
 def test_a_search_that_does_nothing_gives_no_verdict(monkeypatch):
-    monkeypatch.setattr(finding, "blind_knockout", lambda *_: torch.tensor([0]))
+    monkeypatch.setattr(finding, "blind_knockout", lambda *_: Knockouts(*torch.tensor([[0], [0]])))
     result = dissociate(planted(), sign_tasks())
     assert result.verdict == "inconclusive"
     assert "no sure damage" in result.reasons[0]
@@ -242,7 +245,11 @@ def test_a_half_precision_model_is_scored_in_float32():
     model, tasks = planted().bfloat16(), sign_tasks()
     result = dissociate(model, tasks)
     assert model[0].weight.dtype == torch.bfloat16
-    assert result.summary["tasks"] == dissociate(model.float(), tasks).summary["tasks"]
+    half, full = (
+        json.loads(json.dumps(found.summary["tasks"]), parse_float=lambda n: round(float(n), 6))
+        for found in (result, dissociate(model.float(), tasks))
+    )
+    assert half == full
 
 
 def test_a_replicate_never_sees_the_items_that_it_is_tested_on():

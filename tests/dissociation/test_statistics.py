@@ -117,6 +117,24 @@ def test_intervals_cover_a_known_selectivity_and_crossing():
     assert covered.min() >= 37
 
 
+def test_a_masks_liking_for_one_answer_is_no_harm_however_its_test_items_fall():
+    """Each of 36 groups has one right answer, and each of three masks favours an answer."""
+    direction, group = np.tile([1, -1], 18).repeat(5), np.arange(36).repeat(5)
+    answers = [("red", "blue")[::way] for way in direction]
+    yardstick = yardstick_of(Listed(group.tolist(), answers))
+    rng, covered, widths = np.random.default_rng(0), 0, []
+    for _ in range(40):
+        tested = rng.permutation(36)[group] % 3 == np.arange(3)[:, None]
+        shifted = np.where(tested, 0.5 + np.outer([1.2, -1.2, 0.8], direction), np.nan)
+        assert yardstick.margin_losses(shifted) == pytest.approx([0.5])
+        found = yardstick.harm(shifted + rng.normal(0, 0.35, 36)[group], 0).margin_loss[0]
+        covered += found["low"] <= 0.5 <= found["high"]
+        widths.append(found["high"] - found["low"])
+    assert covered >= 36
+    # What the groups' noise alone gives; with the shifts counted as noise it would be 0.8.
+    assert np.mean(widths) == pytest.approx(2 * 2.03 * 0.35 / 6, rel=0.2)
+
+
 def test_answers_that_lie_one_way():
     singular, plural = [("is", "are")] * 30, [("are", "is")] * 30
     unique = [(f"a{index}", f"b{index}") for index in range(60)]

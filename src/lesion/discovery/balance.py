@@ -1,7 +1,8 @@
 """Weigh items so that giving one answer throughout scores no better than chance."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,21 +17,25 @@ FAINT = 0.05
 _REACH = 3
 
 Answer = tuple[str, str | None]
+Rivals = list[np.ndarray]
 
 
 @dataclass(frozen=True)
 class Balance:
     """For each item of a pool: its `weight`, and the accuracy that takes no skill, its `chance`.
 
-    The classes of a task weigh the same, and so do the two directions of a pair of answers.
+    The classes of a task weigh the same, and so do the two directions of a pair of answers. Each
+    entry of `rivals` has the items of such answers.
     """
 
     weight: np.ndarray
     chance: np.ndarray
+    rivals: list[Rivals]
 
     @classmethod
     def of(cls, pool: Pool) -> Self:
         weight, chance = np.ones(len(pool)), pool.chance.copy()
+        every: list[Rivals] = []
         for task in range(len(pool.tasks)):
             items = np.flatnonzero(pool.task == task)
             common = {
@@ -39,12 +44,28 @@ class Balance:
                 if len(rows) >= MIN_RECURRENCES
             }
             classes = [rows for (_, wrong), rows in common.items() if wrong is None]
-            for rivals in [classes, *both_ways(common)]:
-                for rows in rivals:
-                    weight[rows] = sum(map(len, rivals)) / len(rivals) / len(rows)
+            for found in filter(None, [classes, *both_ways(common)]):
+                every.append([np.array(rows) for rows in found])
+                _weigh_equally(weight, every[-1])
             if len(classes) > 1:  # The items may use fewer classes than the model has.
                 chance[items] = chance[items].clip(min=weight[classes[0]].sum() / len(items))
-        return cls(weight, chance)
+        return cls(weight, chance, every)
+
+    def among(self, items: np.ndarray) -> Iterator[Rivals]:
+        """The rivals within `items`, where those hold enough of every one."""
+        present = np.zeros(len(self.weight), dtype=bool)
+        present[items] = True
+        for rivals in self.rivals:
+            found = [rows[present[rows]] for rows in rivals]
+            if min(map(len, found)) >= MIN_RECURRENCES:
+                yield found
+
+    def within(self, items: np.ndarray) -> Self:
+        """Weights under which rival answers are even among `items`, and not only in the task."""
+        weight = self.weight.copy()
+        for rivals in self.among(items):
+            _weigh_equally(weight, rivals)
+        return replace(self, weight=weight)
 
     def leads(self, margins: np.ndarray, items: np.ndarray) -> np.ndarray:
         """What each of `items` adds to the lead over chance. `margins` covers the whole pool."""
@@ -56,6 +77,12 @@ class Balance:
     ) -> np.ndarray:
         """What each of `items` adds to the summed margin."""
         return self.weight[items] * margins[..., items].clip(-limit, limit)
+
+
+def _weigh_equally(weight: np.ndarray, rivals: Rivals) -> None:
+    each = sum(map(len, rivals)) / len(rivals)
+    for rows in rivals:
+        weight[rows] = each / len(rows)
 
 
 def margin_limit(intact: np.ndarray) -> float:

@@ -44,16 +44,20 @@ class Subject:
             return self.pool.score(self.model, items)
 
     def effects(
-        self, items: np.ndarray, limit: float, removed: Tensor | None = None
+        self,
+        items: np.ndarray,
+        limit: float,
+        removed: Tensor | None = None,
+        balance: Balance | None = None,
     ) -> tuple[Tensor, np.ndarray]:
         """To first order, how much of the summed margin of `items` goes with each unit, once
         `removed` has gone; and those items' margins, as `margins` gives them."""
-        margins = np.full(len(self.pool), np.nan)
+        margins, weight = np.full(len(self.pool), np.nan), (balance or self.balance).weight
 
         def mean_size(total: int, batch: np.ndarray, model: nn.Module) -> Tensor:
             found = self.pool.margins(model, batch)
             margins[batch] = found.detach().cpu().numpy()
-            weights = sent(self.balance.weight[batch], found.device, found.dtype)
+            weights = sent(weight[batch], found.device, found.dtype)
             return total * (weights * found.clamp(-limit, limit)).mean()
 
         batches = np.split(items, range(_ITEMS_PER_GRADIENT, len(items), _ITEMS_PER_GRADIENT))

@@ -100,18 +100,34 @@ class Yardstick:
     def _terms(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The tested items, and their terms by (item, lead or margin, intact or after, task)."""
         rows = np.atleast_2d(rows)
-        items = np.flatnonzero(~np.isnan(rows).all(axis=0))
-        tested, limits = ~np.isnan(rows[:, items]), self._limits[items]
+        times_tested = (~np.isnan(rows)).sum(axis=0)
+        items = np.flatnonzero(times_tested)
+        summed = np.sum([self._terms_of_one(row)[items] for row in rows], axis=0)
         terms = np.zeros((len(items), 2, 2, len(self.folds.tasks)))
-        for measure, (before, after) in enumerate(
-            [
-                [self.balance.leads(margins, items) for margins in (self.intact, rows)],
-                [self.balance.sizes(margins, items, limits) for margins in (self.intact, rows)],
-            ]
-        ):
-            pairs = np.stack([before, after.mean(axis=0, where=tested)], axis=1)
-            terms[np.arange(len(items)), measure, :, self.folds.task[items]] = pairs
+        terms[np.arange(len(items)), ..., self.folds.task[items]] = (
+            summed / times_tested[items, None, None]
+        )
         return items, terms
+
+    def _terms_of_one(self, row: np.ndarray) -> np.ndarray:
+        """By (item, lead or margin, intact or after), with zeros for the items that weren't tested.
+
+        A mask often favours one answer. That must cancel among its own test items, and in every
+        resample of them, or the luck of which answers were drawn would pass for harm. So each item
+        stands for the mean of all its rivals, plus its own distance from its answer's mean.
+        """
+        items, both = np.flatnonzero(~np.isnan(row)), np.stack([self.intact, row])
+        balance, terms = self.balance.within(items), np.zeros((len(row), 2, 2))
+        measures = [balance.leads(both, items), balance.sizes(both, items, self._limits[items])]
+        terms[items] = np.moveaxis(measures, -1, 0)
+        for rivals in balance.among(items):
+            groups = [self.folds.count_groups(rows) for rows in rivals]
+            if min(groups) > 1:  # One group shows no spread.
+                common = terms[np.concatenate(rivals)].mean(axis=0)
+                for rows, count in zip(rivals, groups, strict=True):
+                    distances = terms[rows] - terms[rows].mean(axis=0)
+                    terms[rows] = common + distances * np.sqrt(count / (count - 1))
+        return terms
 
     @cached_property
     def _known(self) -> list[np.ndarray]:

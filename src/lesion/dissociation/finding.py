@@ -106,15 +106,19 @@ class Finds(Trial[R]):
 
     def units(self, workspace: Workspace) -> Tensor:
         """What it found, best first."""
-        return load_file(workspace.folder(self) / "units.safetensors")["units"]
+        return self._kept(workspace)["units"]
 
     def mask(self, workspace: Workspace) -> Mask:
         with self.means.subject(workspace) as subject:
             return subject.without(self.units(workspace))
 
-    def _keep(self, workspace: Workspace, units: Tensor) -> Counted:
-        write_atomically(workspace.folder(self) / "units.safetensors", save({"units": units}))
+    def _keep(self, workspace: Workspace, units: Tensor, **more: Tensor) -> Counted:
+        content = save({name: own.clone() for name, own in {"units": units, **more}.items()})
+        write_atomically(workspace.folder(self) / "units.safetensors", content)
         return Counted(units=len(units))
+
+    def _kept(self, workspace: Workspace) -> dict[str, Tensor]:
+        return load_file(workspace.folder(self) / "units.safetensors")
 
     @property
     def _name(self) -> str:
@@ -126,14 +130,19 @@ class Finds(Trial[R]):
 
 
 class Blind(Finds[Counted]):
+    """Its `units` take the task's margin. The `whole` search goes on until the answers fail."""
+
     def run(self, workspace: Workspace) -> Counted:
         yardstick = self.means.yardstick(workspace)
         effects = Measure(means=self.means, task=self.task).effects(workspace)
         shares, errors = effects.shares(self.seen), effects.errors(self.seen)
         items = yardstick.folds.items(self.task, self.seen)
         with self.means.subject(workspace) as subject:
-            units = blind_knockout(subject, items, yardstick.intact, shares, errors, self._seed)
-        return self._keep(workspace, units)
+            found = blind_knockout(subject, items, yardstick.intact, shares, errors, self._seed)
+        return self._keep(workspace, found.core, whole=found.whole)
+
+    def whole(self, workspace: Workspace) -> Tensor:
+        return self._kept(workspace)["whole"]
 
 
 class Sparing(Finds[Choice]):
@@ -155,7 +164,7 @@ class Sparing(Finds[Choice]):
                 units, choice = search.keep()
             else:
                 effects = [m.effects(workspace) for m in self.means.measures()]
-                units, choice = search.knockout(self.blind.units(workspace), effects)
+                units, choice = search.knockout(self.blind.whole(workspace), effects)
         self._keep(workspace, units)
         return choice
 

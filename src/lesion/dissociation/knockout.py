@@ -98,7 +98,7 @@ class KnockoutSearch:
             known = self.yardstick.intact, own_shares, effects[self.target].errors(self.shards)
             cost = 2 * torch.stack(others).amax(dim=0).clamp(min=0)
             tried += self._try_units(
-                blind_knockout(self.subject, self._own, *known, self.seed, cost), lead
+                blind_knockout(self.subject, self._own, *known, self.seed, cost).whole, lead
             )
             if sparing := [cut for cut in tried if cut.spares]:
                 return self._chosen(_smallest_of_the_best(sparing), tried, None)

@@ -153,7 +153,7 @@ def _relations(result: Result) -> Section | None:
     blind = (
         "Here the given masks stand in for blind knockouts."
         if result.masks_given
-        else "A blind knockout takes its own task to chance without a look at any other."
+        else "A blind knockout takes its own task's margin without a look at any other."
     )
     return Section(
         "How the tasks relate",

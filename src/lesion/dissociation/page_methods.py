@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lesion.discovery.blind import MARGIN_GONE
 from lesion.discovery.reference import REFERENCE_ITEMS
 from lesion.dissociation.knockout import VALIDATION_ITEMS
 from lesion.dissociation.page_command import repeating
@@ -86,16 +87,19 @@ def _search(result: Result) -> Iterator[str]:
         f"Each task was searched {settings.mask_seeds} times (seed {settings.seed}). Each search "
         "saw about two thirds of the groups of items, and its masks were tested on the rest."
     )
+    aim = f"to leave at most {MARGIN_GONE:.0%} of it" if _has_core(result) else "for chance"
     yield (
         f"A blind knockout, which looked at no other task, removed the {unit}s with the largest "
         "first-order effects on the task's margin (the lead of the right answer) in up to eight "
-        "rounds, aiming for chance."
+        f"rounds, aiming {aim}."
     )
     if settings.objective == "keep":
         yield f"For the task's own knockout, {_ranking(result)}."
     elif settings.search.method != "auto":
         yield f"For a knockout that spares the other tasks, {_ranking(result)}."
     else:
+        if _has_core(result):
+            yield "For the task's own knockout, the rounds went on while its answers stayed right."
         yield (
             "Where this harmed another task on validation items, the search was repeated with each "
             f"{unit}'s effect on the other tasks counted against it."
@@ -107,6 +111,11 @@ def _search(result: Result) -> Iterator[str]:
                 f"{_ranking(result)}."
             )
     yield _size(result, f"up to {VALIDATION_ITEMS} of the search's own items for each task")
+
+
+def _has_core(result: Result) -> bool:
+    """In the runs that don't record their algorithm, a blind knockout went on to chance."""
+    return "algorithm" in result.provenance
 
 
 def _first_search(result: Result) -> Iterator[str]:

@@ -227,6 +227,7 @@ class _Stages:
         job = self._job
         return provenance(
             started,
+            algorithm=self._setup.algorithm,
             trial_seconds=round(self._run.seconds, 1),
             device=str(device_of(job.model)),
             threads=1 if job.source else torch.get_num_threads(),

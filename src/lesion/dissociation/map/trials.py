@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from lesion.atomic import write_atomically
-from lesion.discovery.blind import blind_knockout
+from lesion.discovery.blind import lean_knockout
 from lesion.discovery.effects import Effects
 from lesion.discovery.reference import Reference
 from lesion.discovery.subject import Subject
@@ -92,7 +92,7 @@ class Find(Trial[Found]):
             effects, margins = Effects.measure(subject, shards)
             intact[searched] = margins[searched]
             shares, errors = effects.shares(), effects.errors(range(len(shards)))
-            units = blind_knockout(subject, searched, intact, shares, errors, self._seed, lean=True)
+            units = lean_knockout(subject, searched, intact, shares, errors, self._seed)
         for name, tensors in {
             "means": means or {},
             "effects": {"shares": shares},

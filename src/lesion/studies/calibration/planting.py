@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.discovery.frozen_layers import cache_frozen_layers
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Site, is_projection, widths
 from lesion.studies.stimuli.demo import NOUNS
 from lesion.studies.stimuli.one_skill import Item
 from lesion.studies.train import Training, train
 from lesion.tasks.pairs import Pairs
+from lesion.tasks.pool import Pool
 
 NEURONS = 24
 
@@ -67,7 +70,8 @@ def plant(
         return nn.functional.softplus(-task.margins(model.eval(), rows)).mean()
 
     model.requires_grad_(False)
-    with ExitStack() as hooks:
+    earlier = cache_frozen_layers(model, replace(layout, sites=(site,)), Pool(model, tasks))
+    with ExitStack() as hooks, earlier.replaying():
         for weight in _weights_of(model, site):
             hook = partial(only_own, weight.shape.index(site.size))
             hooks.callback(weight.requires_grad_().register_hook(hook).remove)

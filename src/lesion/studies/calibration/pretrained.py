@@ -28,7 +28,7 @@ _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_
 # The kinds of case whose tasks are one skill, in the order in which a run cycles through them.
 ONE_SKILL = (TOGETHER, *list(_DIVISIONS)[::-1][::2], TOGETHER, *list(_DIVISIONS)[::-1][1::2])
 
-_PLANTING_STEPS, _ATTEMPTS = 100, 3
+_PLANTING_STEPS, _ATTEMPTS = 100, 6
 _LEARNED, _BROKEN = 0.9, 0.65
 # A run costs about as much as scoring its items this many times.
 _PASSES_PER_RUN = 35

@@ -61,7 +61,8 @@ def _cases(settings: Settings) -> list[Pretrained]:
             Pretrained(model=model, kind=kind, seed=seed, items=settings.model_items)
             for seed, kind in enumerate(kinds, start=settings.first_seed)
         ]
-    return cases
+    # The quickest first, so that a run which is cut short has most to show.
+    return sorted(cases, key=lambda case: case.kind != APART)
 
 
 def _networks(settings: Settings) -> Iterator[Examine]:
