@@ -200,3 +200,8 @@ def test_the_headline_needs_the_controls_and_leaves_out_the_incompetent():
     assert "can't answer" in summary_of(planted(modularity=0.1, shuffled=0.1), 0.8).headline
     flat = table.assign(modularity=table["modularity"].where(table["kind"] != "built modular", 0))
     assert "can't answer" in summary_of(flat, 0.8).headline
+
+
+def test_a_network_below_the_target_is_not_mapped(tmp_path):
+    measured = DENSE.changed(target=0.5).run(Workspace(tmp_path, CPU))
+    assert (measured.training < 0.5, measured.skills, measured.modularity) == (True, 0, None)

@@ -70,7 +70,6 @@ _LAPTOP = Settings(
     depth=2,
     weight_sparsity=0.75,
     input_sparsity=0.5,
-    target=0.8,
     most_steps=5000,
     pretraining_steps=0,
     batch_size=128,

@@ -1,6 +1,8 @@
 """From the networks of the `sparsity-cause` study to its answer."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
 
 import pandas as pd
 
@@ -39,7 +41,7 @@ class Cells:
     def of(self, kind: str, score: str = "modularity") -> pd.DataFrame:
         """By seed, and by coverage and pretraining."""
         if kind == POOLED:
-            return sum(self.of(own, score) for own in self.sparse) / len(self.sparse)  # type: ignore[return-value]
+            return reduce(add, (self.of(own, score) for own in self.sparse)) / len(self.sparse)
         return self._cells[score][kind]
 
     def gain(self, kind: str, score: str = "modularity", over: str = "dense") -> pd.DataFrame:

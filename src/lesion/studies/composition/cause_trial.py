@@ -58,7 +58,7 @@ class Shared(Value):
     l1: float = Field(default=0.05, ge=0)
     weight_sparsity: float = Field(default=0.9, gt=0, lt=1)
     input_sparsity: float = added(0.0, ge=0, lt=1)
-    target: float = Field(default=0.98, lt=1)
+    target: float = Field(default=0.8, lt=1)
     most_steps: Count = 100_000
     pretraining_steps: int = Field(default=10_000, ge=0)
     batch_size: Count = 1024
@@ -100,17 +100,20 @@ class Summed(nn.Linear):
 
 class Measured(Value):
     """`training` and `held_out` are R². Of the first hidden layer, a share is `active` on an input
-    and `live` neurons ever are. `skills` stayed on the map. `shuffled` is the `modularity` with
-    their modules dealt at random, and `twin` that of the mixed twin. A sparse network has a dense
-    one that was stopped at its R², and `stopped` is the modularity of that."""
+    and `live` neurons ever are.
+
+    The rest is for a network that reached the `target`. So many `skills` stayed on its map.
+    `shuffled` is the `modularity` with their modules dealt at random, `twin` that of the mixed
+    twin, and `stopped` that of a dense network that was stopped at this one's R².
+    """
 
     training: float
     held_out: float
     active: float
     live: int
-    skills: int
-    modularity: float | None
-    shuffled: float | None
+    skills: int = 0
+    modularity: float | None = None
+    shuffled: float | None = None
     twin: float | None = None
     stopped: float | None = None
     stopped_training: float | None = None
@@ -138,35 +141,43 @@ class Network(Trial[Measured], Shared):
         seen, folder = Tasks(combinations, self.modules), workspace.folder(self)
         model, last = self.fit(family, seen, folder)
         inputs = family.fixed(seen, 256, 2).inputs.flatten(0, 1)
-        firing, tasks = model[:2](inputs) > 0, skills(family, combinations, self.items, self.seed)
-        damage, modules = mapped(model, tasks)
-        rng = np.random.default_rng(list(self.label.encode()))
+        firing = model[:2](inputs) > 0
         measured = Measured(
             training=last["accuracy"],
             held_out=family.fixed(Tasks(held_out, self.modules), 512, 1).score(model),
             active=float(firing.double().mean()),
             live=int(firing.any(dim=0).sum()),
-            skills=len(modules),
-            modularity=modularity(damage, modules),
-            shuffled=modularity(damage, rng.permutation(modules)),
-            verdict=self._verdict(model, tasks) if self.search_steps else None,
         )
-        if not self.kind.startswith("built mixed"):
-            twin = mixed_twin(model, inputs, self.seed)
-            measured = measured.changed(twin=modularity(*mapped(twin, tasks)))
-        if self.kind in SPARSE:
-            dense, check = self.changed(kind="dense").fit(family, seen, folder, measured.training)
+        if measured.training >= self.target:
+            tasks = skills(family, combinations, self.items, self.seed)
+            damage, modules = mapped(model, tasks)
+            dealt = np.random.default_rng(list(self.label.encode())).permutation(modules)
             measured = measured.changed(
-                stopped=modularity(*mapped(dense, tasks)), stopped_training=check["accuracy"]
+                skills=len(modules),
+                modularity=modularity(damage, modules),
+                shuffled=modularity(damage, dealt),
+                verdict=self._verdict(model, tasks) if self.search_steps else None,
             )
+            if not self.kind.startswith("built mixed"):
+                twin = mixed_twin(model, inputs, self.seed)
+                measured = measured.changed(twin=modularity(*mapped(twin, tasks)))
+            if self.kind in SPARSE:
+                dense, end = self.changed(kind="dense").fit(family, seen, folder, measured.training)
+                measured = measured.changed(
+                    stopped=modularity(*mapped(dense, tasks)), stopped_training=end["accuracy"]
+                )
         for checkpoint in folder.glob("checkpoint-*"):
             checkpoint.unlink()
         return measured
 
     def rehearse(self, device: torch.device) -> tuple[Measured, float]:
-        like = {"seed": 0, "connected": True, "pretrained": False, "kind": "dense"}
+        # A map takes longer the more skills it finds, so it is timed apart, on a quick learner.
+        like = self.changed(seed=0, connected=True, pretrained=False, kind="dense", target=0.999)
+        quick = like.changed(kind="built mixed", most_steps=100, target=-1e6)
         steps = self.most_steps + self.pretrained * self.pretraining_steps
-        return extrapolated(lambda n: self.changed(**like, most_steps=n), steps, device, 100)
+        result, training = extrapolated(lambda n: like.changed(most_steps=n), steps, device, 100)
+        one_map = extrapolated(lambda _: quick, 1, device)[1]
+        return result, (training + 2 * one_map) * (1.5 if self.kind in SPARSE else 1)
 
     def student(self, family: Family) -> nn.Sequential:
         share = self.active_share if self.kind.endswith("top-k") else None
