@@ -42,11 +42,15 @@ class Planted(nn.Module):
         return self.linear1(hidden.flatten(2)).relu() @ teacher.readout.T
 
 
+def of_three_modules(tasks):
+    return {name: task for name, task in tasks.items() if task.module in (0, 2, 5)}
+
+
 @pytest.mark.parametrize(("mixed", "expected"), [(False, 1), (True, 0)])
 def test_one_function_is_at_either_end_of_the_scale_by_its_neurons_alone(mixed, expected):
     model, tasks = Planted(mixed), skills(FAMILY, COMBINATIONS, 96, 0)
     assert BATCH.score(model) == pytest.approx(1)
-    damage, modules = mapped(model, {n: t for n, t in tasks.items() if t.module in (0, 2, 5)})
+    damage, modules = mapped(model, of_three_modules(tasks))
     assert sorted(modules) == [0, 0, 2, 2, 5, 5]
     assert modularity(damage, modules) == pytest.approx(expected, abs=0.2)
 
@@ -122,7 +126,7 @@ def test_a_dense_network_stops_at_the_competence_that_it_is_given(tmp_path):
 def test_a_network_that_is_cut_short_goes_on_from_its_stage_to_the_same_end(tmp_path, monkeypatch):
     monkeypatch.setattr(cause_trial, "mapped", lambda model, tasks: (np.eye(0), np.arange(0)))
     trial = DENSE.changed(kind="pruned", most_steps=12, pretrained=True, pretraining_steps=2)
-    trial, steps = trial.changed(search_steps=1, mask_seeds=2), []
+    trial, steps = trial.changed(target=-1e6, search_steps=1, mask_seeds=2), []
     unbroken = trial.run(Workspace(tmp_path / "unbroken", CPU))
 
     def counted(self, *arguments, loss=Network._loss):
@@ -138,6 +142,16 @@ def test_a_network_that_is_cut_short_goes_on_from_its_stage_to_the_same_end(tmp_
     assert trial.run(Workspace(tmp_path, CPU)) == unbroken
     assert steps.count("pruned") == 2 + 6 + 6 + 1
     assert not list(tmp_path.rglob("checkpoint*"))
+
+
+def test_a_student_built_modular_is_mapped_above_its_twin_once_it_is_competent(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cause_trial, "skills", lambda *given: of_three_modules(skills(*given)))
+    trial, workspace = DENSE.changed(kind="built modular", width=64), Workspace(tmp_path, CPU)
+    assert trial.run(workspace).modularity is None
+    measured = trial.changed(most_steps=200).run(workspace)
+    assert measured.modularity > 0.8 > measured.twin
 
 
 def test_a_network_of_the_first_release_is_not_resumed():
@@ -200,8 +214,3 @@ def test_the_headline_needs_the_controls_and_leaves_out_the_incompetent():
     assert "can't answer" in summary_of(planted(modularity=0.1, shuffled=0.1), 0.8).headline
     flat = table.assign(modularity=table["modularity"].where(table["kind"] != "built modular", 0))
     assert "can't answer" in summary_of(flat, 0.8).headline
-
-
-def test_a_network_below_the_target_is_not_mapped(tmp_path):
-    measured = DENSE.changed(target=0.5).run(Workspace(tmp_path, CPU))
-    assert (measured.training < 0.5, measured.skills, measured.modularity) == (True, 0, None)

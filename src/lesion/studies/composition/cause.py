@@ -82,9 +82,7 @@ SPARSITY_CAUSE = Study(
     "sparsity-cause",
     "Does enforcing sparsity make a network more modular?",
     {
-        "smoke": _LAPTOP.changed(
-            kinds=("dense", "pruned"), seeds=1, width=16, target=-1e6, most_steps=2, items=50
-        ),
+        "smoke": _LAPTOP.changed(kinds=("dense", "pruned"), seeds=1, width=16, most_steps=2),
         "laptop": _LAPTOP,
         "paper": Settings(),
     },
