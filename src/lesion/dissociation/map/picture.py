@@ -24,18 +24,20 @@ SHADES: Any = {"cmap": mpl.colormaps["Blues"], "norm": Normalize(0, 1)}
 
 _GREY, _FAINT = "#e9e7e4", 0.05
 _LONGEST_LABEL = 56
+# Between a row's name and its number. A browser would shrink plain spaces to one.
+_GAP = "\N{NO-BREAK SPACE}" * 2
 # In inches: the least for a row, and for a character of its label.
-_ROW, _CHARACTER = 0.095, 0.05
+_ROW, _CHARACTER = 0.095, 0.055
 
 
 def heat_map(found: SkillMap) -> Drawing:
     count, labels = len(found.skills), [marked(found, name) for name in found.skills]
     margin = min(max(map(len, labels)), _LONGEST_LABEL) * _CHARACTER * (count <= MOST_LABELLED)
-    side = float(np.clip(_ROW * count, min(0.3 * count + 1, PAGE - margin - 1), 11))
+    side = float(np.clip(_ROW * count, min(0.2 * count + 2, PAGE - margin - 1), 11))
     with panels(1, side + 0.45, name="map", width=max(margin + side + 1.1, 4)) as drawn:
         (axes,) = drawn.axes
         draw_cells(axes, found, found.skills)
-        axes.set_anchor("E")  # Room that the square leaves goes to the labels, or they get cut.
+        drawn.figure.set_layout_engine("compressed")  # Beside a square, the other cuts labels.
         number_axes(axes, count, side, labels)
         axes.set(xlabel="the skill that is tested", ylabel="the skill that is knocked out")
         ends = accumulate(map(len, found.groups), initial=0)
@@ -88,7 +90,9 @@ def number_axes(axes: Axes, count: int, inches: float, labels: Sequence[str] = (
     """Rows and columns go by number, and rows also by their `labels`, where those fit."""
     step = 1 if labels and count <= MOST_LABELLED else -(-count // int(inches / _ROW))
     numbers, size = np.arange(1, count + 1)[step - 1 :: step], min(7, 60 * inches * step / count)
-    named = [f"{_shortened(labels[n - 1])}  {n}" if labels and step == 1 else n for n in numbers]
+    named = [
+        f"{_shortened(labels[n - 1])}{_GAP}{n}" if labels and step == 1 else n for n in numbers
+    ]
     axes.set_xticks(numbers - 0.5, numbers, rotation=90 * (count > 20), size=size)
     axes.set_yticks(numbers - 0.5, named, size=size)
     axes.tick_params(length=0, pad=2)

@@ -38,8 +38,8 @@ def about_group(found: SkillMap, group: Group) -> str:
     if group.units:
         site, count = max(group.by_site.items(), key=lambda entry: entry[1])
         units = f"{len(group.units):,} {found.settings.unit}{'s' * (len(group.units) > 1)}"
-        where = f"in {site}" if len(group.by_site) == 1 else f"with the most ({count:,}) in {site}"
-        sentences.append(f"They share {units}, {where}.")
+        most = f", with the most ({count:,})" * (len(group.by_site) > 1)
+        sentences.append(f"They share {units}{most} at site {site}.")
     if group.explained_by_surface:
         sentences.append("Shared words and answers alone would predict this group.")
     return " ".join(sentences)
