@@ -24,7 +24,7 @@ from lesion import (
     score,
     skill_map,
 )
-from lesion.dissociation.map import page, survey
+from lesion.dissociation.map import page, picture, survey
 from lesion.models.copies import seeded
 from lesion.report.page import render
 from lesion.studies.calibration.families import FAMILIES, Specimen
@@ -298,6 +298,9 @@ def test_the_first_format_opens():
     found = series.maps["one"]
     assert found.groups == [["a", "b"]]
     assert found.damage.at["a", "b"] > 0.8
+    figure = picture.heat_map(found)
+    figure.draw_without_rendering()
+    assert figure.bbox_inches.count_contains(figure.get_tightbbox().corners()) == 4
     assert found.masks["a"].labels == sorted(
         found.units.query("task == 'a'")["label"], key=lambda label: int(label.rpartition("N")[2])
     )
