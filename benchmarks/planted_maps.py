@@ -12,7 +12,7 @@ from lesion.studies.calibration.grouped import Sharing, grouped_network
 
 NETWORKS = 20
 # The tests, and the choice of the rules for grouping, use the seeds below this.
-_FIRST_SEED = 1000
+_FIRST_SEED = 2000
 
 
 def run() -> Measured:
@@ -24,6 +24,7 @@ def run() -> Measured:
         found[sharing] = _rates(sizes, sharing)
     found["each alone"] = _rates([[1] * 12] * NETWORKS, "mixed rules")
     found["all in every neuron"] = _rates([[12]] * NETWORKS, "mixed rules", decoys=0)
+    found["all in a few neurons"] = _rates([[12]] * NETWORKS, "mixed rules", decoys=200)
     return {f"map's Rand index: {k}": found[k]["rand"] for k in ("one rule", "mixed rules")}, found
 
 

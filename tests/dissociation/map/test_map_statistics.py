@@ -95,18 +95,28 @@ def test_a_skill_that_barely_touches_a_tight_group_stays_alone():
     assert groups_of(np.maximum(blocks(4, 1, 1), 0.08 * (blocks(5, 1) > 0))) == [[0, 1, 2, 3]]
 
 
-def test_a_weak_member_joins_and_a_cluster_must_stand_out():
+def test_a_lone_skill_joins_a_cluster_that_it_is_near_both_ways():
     damage = blocks(3, 1, 2)
     damage[3, :3], damage[:3, 3] = 0.3, 0.16
     assert groups_of(damage.clip(min=0.04)) == [[0, 1, 2, 3], [4, 5]]
 
-    def stands_out(beyond, random):
-        return grouping.stands_out([4, 5], damage.clip(min=beyond), np.full((6, 6), random))
 
-    assert stands_out(0.3, random=0.01)
-    assert stands_out(0, random=0.4)
-    assert not stands_out(0.5, random=0.01)
-    assert not stands_out(0.3, random=0.4)
+@pytest.mark.parametrize(
+    ("other", "beyond", "random", "kept"),
+    [
+        (0.1, 0.1, 0.01, True),
+        (0.3, 0.3, 0.01, False),  # All are mixed, and these two a little more.
+        (0.8, 0.3, 0.01, True),  # The others form a group of their own.
+        (0.8, 0.5, 0.01, False),
+        (0.8, 0.15, 0.3, False),  # Random units would do much the same.
+        (0.8, 0, 0.3, True),
+    ],
+)
+def test_a_group_stands_out_from_the_rest_and_from_random_units(other, beyond, random, kept):
+    damage = np.full((6, 6), float(beyond))
+    damage[:2, :2], damage[2:, 2:] = 0.8, other
+    found = grouping.standing_out([[2, 3, 4, 5], [0, 1]], damage, np.full((6, 6), random))
+    assert ([0, 1] in found) == kept
 
 
 def test_stability_is_the_mean_overlap_with_the_likest_cluster():

@@ -3,7 +3,7 @@
 Arrays go by (knockout, task), and damage is in [0, 1].
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.cluster import hierarchy
@@ -13,6 +13,8 @@ from lesion.dissociation.relations import CROSSING
 
 # A group's skills damage each other this many times as much as they and the others do.
 _CONTRAST = 2
+# And this many times, leaving out the others that form distinct groups of their own.
+_ABOVE_BACKGROUND = 4
 # A cluster is tight if two of its skills have this much mutual damage.
 _TIGHT = 0.6
 # Skills that share neurons only in part damage each other less than a link takes. This much joins
@@ -51,19 +53,31 @@ def find_groups(damage: np.ndarray, harmed: np.ndarray) -> list[list[int]]:
     return sorted(groups, key=lambda group: (-len(group), group))
 
 
-def stands_out(group: list[int], damage: np.ndarray, random: np.ndarray) -> bool:
-    """Where all skills are mixed in all units, some will by chance harm each other more than most.
+def standing_out(
+    groups: list[list[int]], damage: np.ndarray, random: np.ndarray
+) -> list[list[int]]:
+    """Where all skills are mixed in the same units, some will by chance harm each other most.
 
-    Their knockouts are then much like `random` units. A true group's are not: they harm its own
-    skills far more, or the others far less.
+    Those barely rise above the rest, or else their knockouts are much like `random` units. A true
+    group may be close to another, but only if that one is as distinct in turn.
     """
-    both_ways, others = mutual(damage), np.setdiff1d(range(len(damage)), group)
-    if not len(others):
-        return True
-    within, beyond = _within(group, both_ways), both_ways[np.ix_(group, others)].mean()
-    by_chance = random[group].mean()
-    unlike_random = within >= _UNLIKE_RANDOM * by_chance or _UNLIKE_RANDOM * beyond <= by_chance
-    return bool(within >= _CONTRAST * beyond and unlike_random)
+    both_ways, skills = mutual(damage), range(len(damage))
+
+    def between(group: list[int], others: Sequence[int]) -> float:
+        return float(both_ways[np.ix_(group, others)].mean()) if len(others) else 0.0
+
+    def stands_out(group: list[int]) -> bool:
+        if not (others := [skill for skill in skills if skill not in group]):
+            return True
+        distinct = (g for g in groups if _within(g, both_ways) >= _CONTRAST * between(group, g))
+        background = sorted(set(others).difference(*distinct))
+        within, beyond = _within(group, both_ways), between(group, others)
+        least = max(_CONTRAST * beyond, _ABOVE_BACKGROUND * between(group, background))
+        chance = random[group].mean()
+        unlike_random = within >= _UNLIKE_RANDOM * chance or _UNLIKE_RANDOM * beyond <= chance
+        return bool(within >= least and unlike_random)
+
+    return list(filter(stands_out, groups))
 
 
 def stabilities(groups: list[list[int]], resampled: Iterable[np.ndarray]) -> list[float]:

@@ -46,11 +46,10 @@ def read_map(
     names, beyond_random = [skill.name for skill in skills], matrix.beyond_random()
     mutual = grouping.mutual(beyond_random)
     predicted = likeness.predict(mutual)
-    found = [
-        group
-        for group in grouping.find_groups(beyond_random, matrix.harmed)
-        if grouping.stands_out(group, matrix.damage.clip(0, 1), matrix.survey.estimates.random)
-    ]
+    clusters = grouping.find_groups(beyond_random, matrix.harmed)
+    found = grouping.standing_out(
+        clusters, matrix.damage.clip(0, 1), matrix.survey.estimates.random
+    )
     leaves = grouping.leaf_order(beyond_random)
     members = [sorted(group, key=leaves.index) for group in found]
     order = list(dict.fromkeys([*(skill for group in members for skill in group), *leaves]))
