@@ -6,16 +6,18 @@ from lesion.models.hub import load_language_model
 from lesion.studies.stimuli.circuits import PUBLISHED_HEADS, circuit_items
 
 MODEL, ITEMS = "openai-community/gpt2", 160
+# The search was developed on the items of seed 0.
+SEED = 1
 
 
 def run() -> Measured:
     model, tokenizer = load_language_model(MODEL, "cpu")
-    items = circuit_items(ITEMS)
+    items = circuit_items(ITEMS, SEED)
     tasks = {
         "indirect-object": Pairs(items["indirect-object"], tokenizer),
         "greater-than": Pairs(items["greater-than"], tokenizer, join=""),
     }
-    result, seconds = timed(lambda: dissociate(model, tasks, unit="head", out="runs/circuits"))
+    result, seconds = timed(lambda: dissociate(model, tasks, unit="head"))
     print(result)
     found = {}
     for name, mask in result.masks.items():

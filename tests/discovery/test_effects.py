@@ -69,10 +69,47 @@ def test_the_core_of_a_knockout_ends_once_the_margin_is_gone(subject):
         assert left == pytest.approx(1 - len(units) / 24, abs=0.03)
 
 
+def test_the_core_leaves_out_a_rest_that_is_spread_thin():
+    model = planted(copies=200)
+    with torch.no_grad():  # Units 0 and 2 carry 3/4 of the first task, and 398 others the rest.
+        model[2].weight[:, [0, 2]] *= 3 * 199
+    with frozen(model):
+        pool = Pool(model, sign_tasks())
+        subject = Subject(model, Mask.full(model).layout, pool, Balance.of(pool))
+        core, whole = blind_knockout(subject, *known_about(subject))
+    assert sorted(core.tolist()) == [0, 2]
+    assert len(whole) > 40
+
+
 def test_a_large_effect_comes_first_though_it_is_in_doubt(subject):
     items, intact, shares, errors, seed = known_about(subject)
     shares[6], errors[6] = 0.5, 0.3
     assert blind_knockout(subject, items, intact, shares, errors, seed).core[0] == 6
+
+
+class Pooled:
+    """Reads the last of three tokens, and each of the others a hundredth as much."""
+
+    chance = 0.5
+    tokens = torch.rand(32, 3, 2, generator=torch.Generator().manual_seed(0)) + torch.tensor(
+        [[9.0], [9], [0]]
+    )
+    weights = torch.tensor([0.01, 0.01, 1])
+
+    def __len__(self):
+        return len(self.tokens)
+
+    def margins(self, model, rows):
+        return model(self.tokens[rows])[..., 0] @ self.weights
+
+
+def test_a_weighted_mean_counts_each_token_by_its_gradient():
+    model, task = planted(), Pooled()
+    layout, pool = Mask.full(model).layout, Pool(model, {"a": task})
+    reference, hidden = Reference(model, layout, pool, np.arange(32)), model[:2](task.tokens)
+    (plain,), (weighted,) = reference.means().values(), reference.weighted_means().values()
+    assert_close(plain, hidden.mean(dim=(0, 1)))
+    assert_close(weighted, task.weights @ hidden.mean(dim=0) / task.weights.sum())
 
 
 def test_a_unit_that_serves_the_start_token_is_flagged_and_that_token_is_in_no_mean():

@@ -23,6 +23,7 @@ def outcome(name, own=0.9, other=0.0, crossing=0.0, width=0.1, names="ab", **mor
     return SimpleNamespace(
         chance=0.5,
         items={"test": 400},
+        groups={"test": more.get("groups", 400)},
         intact=around(0.95),
         damage=by_task(own, other),
         margin_loss=by_task(own, other),
@@ -51,6 +52,7 @@ CASES = [
         "About 1,000 items",
     ),
     (SPARES, {"crossing": 0.2}, "inconclusive", "unclear", "items a task would settle it"),
+    (SPARES, {"crossing": 0.21, "groups": 40}, "inconclusive", "unclear", "task, in 380 groups,"),
     (SPARES, {"crossing": 0.25}, "inconclusive", "unclear", "may not settle it"),
     (SPARES, {"other": 0.35}, "inconclusive", "unclear", "damages a by 0.35"),
     (SPARES, {"firm": 0.9}, "inconclusive", "unclear", "all but vanished"),

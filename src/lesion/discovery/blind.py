@@ -19,6 +19,8 @@ _LEAST_TRUST = 0.1
 _GROWTH = 6
 # The margin is gone with this share of it left. The task may still get its items right.
 MARGIN_GONE, _LEAD_GONE, _NOTHING = 0.15, 0.25, 0.02
+# With this share left, the rest is spread too thin to chase if that takes so many times the units.
+_MOSTLY_GONE, _TOO_THIN = 0.35, 20
 
 
 class Knockouts(NamedTuple):
@@ -47,7 +49,7 @@ def blind_knockout(
     each unit, such as its effect on other tasks, counts against choosing it.
     """
     rounds = _Rounds(subject, subject.balance.within(items), items, intact, shares, errors, seed)
-    core = None
+    left_after: list[tuple[float, Tensor]] = []
     for _ in range(_ROUNDS):
         merits = shrunk(rounds.shares, rounds.doubts) - rounds.left * cost
         bite = rounds.left * (_BITE if rounds.left > MARGIN_GONE else _LAST_BITE)
@@ -56,11 +58,15 @@ def blind_knockout(
         # With more items of one answer, a unit that only favours it would seem to carry margin.
         balance = subject.balance.within(sample := rounds.draw())
         margins = rounds.measure(sample, balance)
-        if rounds.left <= MARGIN_GONE:
-            core = rounds.removed if core is None else core
-            if rounds.left <= _NOTHING or not _still_right(subject, intact, margins, sample):
-                break
-    return Knockouts(rounds.units if core is None else core, rounds.units)
+        left_after.append((rounds.left, rounds.removed))
+        lingers = _still_right(subject, intact, margins, sample)
+        if rounds.left <= (_NOTHING if lingers else MARGIN_GONE):
+            break
+    most, enough = (
+        next((units for left, units in left_after if left <= limit), rounds.units)
+        for limit in (_MOSTLY_GONE, MARGIN_GONE)
+    )
+    return Knockouts(most if len(enough) > _TOO_THIN * len(most) else enough, rounds.units)
 
 
 def lean_knockout(

@@ -25,6 +25,8 @@ _OFF_AT_START = 5
 
 # Rows of activations, by their shape: tasks may have images of different sizes.
 Rows = dict[torch.Size, Tensor]
+# Some rows, and how much each bears on the margins.
+_Piece = tuple[Tensor, Tensor]
 
 
 class Reference:
@@ -36,9 +38,10 @@ class Reference:
 
     def __init__(self, model: nn.Module, layout: Layout, pool: Pool, items: np.ndarray) -> None:
         self._layout = layout
-        self._seen: dict[Site, dict[torch.Size, list[Tensor]]] = defaultdict(
+        self._seen: dict[Site, dict[torch.Size, list[_Piece]]] = defaultdict(
             lambda: defaultdict(list)
         )
+        self._bearing: dict[Site, Rows] = defaultdict(dict)
         self._first_tokens: dict[Site, list[Tensor]] = defaultdict(list)
         sites = [site for site in layout.sites if site.side != "weight"]
         items, backward = np.random.default_rng(0).permutation(items), Backward(model)
@@ -50,6 +53,24 @@ class Reference:
 
     def means(self) -> dict[str, Tensor] | None:
         means = {site.name: _by_feature(rows).mean(dim=1) for site, rows in self.rows.items()}
+        return means or None
+
+    def weighted_means(self) -> dict[str, Tensor] | None:
+        """The means with each token weighted by how much it bears on the margins.
+
+        A unit may be loud at tokens that don't matter. Its plain mean then carries that to the
+        tokens that do, and disturbs tasks that never used it.
+        """
+        means = {}
+        for site, rows in self.rows.items():
+            weights = _by_feature(
+                {
+                    shape: bearing.view(-1, *[1] * len(shape)).expand(-1, 1, *shape[1:])
+                    for shape, bearing in self._bearing[site].items()
+                }
+            )
+            values = _by_feature(rows)
+            means[site.name] = ((values * weights).sum(dim=1) / weights.sum()).to(values.dtype)
         return means or None
 
     def start_units(self) -> Tensor:
@@ -71,12 +92,17 @@ class Reference:
     def _record(self, site: Site, activations: Tensor) -> Tensor:
         values = rows_of(site, activations.detach().clone())
         kept = self._seen[site][values.shape[1:]]
-        if site.side == "input" and activations.ndim == 3:
+        if tokens := site.side == "input" and activations.ndim == 3:
             self._first_tokens[site].append(values[0].clone())
 
         def keep(gradient: Tensor) -> None:
-            if sum(row.numel() for row in kept) < _NUMBERS_PER_SITE:
-                kept.append(values[rows_of(site, gradient).flatten(1).any(dim=1)])
+            if sum(rows.numel() for rows, _ in kept) < _NUMBERS_PER_SITE:
+                gradients = rows_of(site, gradient).flatten(1)
+                used = gradients.any(dim=1)
+                sizes = gradients[used].float().norm(dim=1).clamp(min=torch.finfo().tiny)
+                # Relative within a pass, so that one steep item can't outweigh the other passes.
+                bearing = sizes / sizes.mean() if tokens else torch.ones_like(sizes)
+                kept.append((values[used], bearing))
 
         tracked = activations.requires_grad_().clone()
         tracked.register_hook(keep)
@@ -92,13 +118,14 @@ class Reference:
     def _usual_rows(self, site: Site) -> Rows:
         usual, start = {}, self._start(site)
         for shape, pieces in self._seen.pop(site, {}).items():
-            if not any(map(len, pieces)):
+            if not any(len(rows) for rows, _ in pieces):
                 continue
-            rows = torch.cat(pieces)
+            rows, bearing = map(torch.cat, zip(*pieces, strict=True))
             if start is not None and not (is_start := _equal(rows, start)).all():
-                rows = rows[~is_start]
+                rows, bearing = rows[~is_start], bearing[~is_start]
             peaks = rows.flatten(1).abs().amax(dim=1)
-            usual[shape] = rows[peaks <= (_WILD * float(peaks.quantile(0.9)) or torch.inf)]
+            tame = peaks <= (_WILD * float(peaks.quantile(0.9)) or torch.inf)
+            usual[shape], self._bearing[site][shape] = rows[tame], bearing[tame]
         return usual
 
 

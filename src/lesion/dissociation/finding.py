@@ -46,7 +46,7 @@ class Means(Trial[Counted]):
 
     def run(self, workspace: Workspace) -> Counted:
         reference = self.setup.load(workspace.device).reference
-        means = (reference.means() if self.ablation == "mean" else None) or {}
+        means = (reference.weighted_means() if self.ablation == "mean" else None) or {}
         tensors = {**means, _BARRED: reference.start_units()}
         content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
         write_atomically(workspace.folder(self) / "means.safetensors", content)
@@ -196,7 +196,7 @@ class Untrained(Finds[Carved]):
     def run(self, workspace: Workspace) -> Carved:
         loaded, yardstick = self.means.setup.load(workspace.device), self.means.yardstick(workspace)
         twin = replace(loaded, model=untrained_twin(loaded.model, self.settings.seed))
-        means = twin.reference.means() if self.means.ablation == "mean" else None
+        means = twin.reference.weighted_means() if self.means.ablation == "mean" else None
         with twin.subject(means) as subject, workspace.checkpoint(self) as checkpoint:
             units, _ = KnockoutSearch(
                 subject, yardstick, self.settings, self.task, self.seen, self._seed, checkpoint

@@ -65,6 +65,8 @@ def _subject(result: Result) -> Iterator[str]:
         yield (
             f"A removed {unit} was held at its mean activation, over the token or image positions "
             f"of up to {REFERENCE_ITEMS} items from all tasks"
+            + ", with any tokens weighted by the norm of the margin's gradient"
+            * (_algorithm(result) > 3)
             + (", unless its mask brought means of its own." if result.masks_given else ".")
         )
         if any(site.side == "weight" for site in next(iter(result.masks.values())).layout.sites):
@@ -87,7 +89,7 @@ def _search(result: Result) -> Iterator[str]:
         f"Each task was searched {settings.mask_seeds} times (seed {settings.seed}). Each search "
         "saw about two thirds of the groups of items, and its masks were tested on the rest."
     )
-    aim = f"to leave at most {MARGIN_GONE:.0%} of it" if _has_core(result) else "for chance"
+    aim = f"to leave at most {MARGIN_GONE:.0%} of it" if _algorithm(result) > 2 else "for chance"
     yield (
         f"A blind knockout, which looked at no other task, removed the {unit}s with the largest "
         "first-order effects on the task's margin (the lead of the right answer) in up to eight "
@@ -98,7 +100,7 @@ def _search(result: Result) -> Iterator[str]:
     elif settings.search.method != "auto":
         yield f"For a knockout that spares the other tasks, {_ranking(result)}."
     else:
-        if _has_core(result):
+        if _algorithm(result) > 2:
             yield "For the task's own knockout, the rounds went on while its answers stayed right."
         yield (
             "Where this harmed another task on validation items, the search was repeated with each "
@@ -113,9 +115,9 @@ def _search(result: Result) -> Iterator[str]:
     yield _size(result, f"up to {VALIDATION_ITEMS} of the search's own items for each task")
 
 
-def _has_core(result: Result) -> bool:
-    """In the runs that don't record their algorithm, a blind knockout went on to chance."""
-    return "algorithm" in result.provenance
+def _algorithm(result: Result) -> int:
+    """Runs record it from the third on."""
+    return result.provenance.get("algorithm", 2)
 
 
 def _first_search(result: Result) -> Iterator[str]:

@@ -236,14 +236,15 @@ def _barely_damaged(name: str, damage: float) -> str:
 
 
 def _more_items(found: Interval, limit: float, task: TaskResult) -> str:
-    """An interval narrows with the root of the number of items."""
+    """An interval narrows with the root of the number of groups: more of the same won't help."""
     reach = max(found["high"] - found["mean"], found["mean"] - found["low"])
     times = 1.5 * (reach / (abs(found["mean"] - limit) or 1e-9)) ** 2
     if times > _WITHIN_REACH:
         return f"It lies so near the limit that {_WITHIN_REACH} times the items may not settle it."
-    return (
-        f"About {math.ceil(times * task.items['test'] / 100) * 100:,} items a task would settle it."
-    )
+    items, groups = task.items["test"], task.groups["test"]
+    needed = math.ceil(times * items / 100) * 100
+    spread = f", in {math.ceil(needed * groups / items):,} groups," * (groups < items)
+    return f"About {needed:,} items a task{spread} would settle it."
 
 
 def _in_one_sentence(names: Sequence[str], relations: list[Relation], unit: str) -> str:

@@ -155,8 +155,7 @@ class Result(Stored):
         }
         for name, masks in self.seed_masks.items():
             for replicate, mask in [(None, self.masks[name]), *enumerate(masks)]:
-                mask.save(folder / (file := mask_file(name, replicate)))
-                files[file] = checksum(folder / file)
+                files |= write_mask(folder, mask, name, replicate)
         result = self.changed(format=FORMAT, files=files)
         write_json(folder / "result.json", result.summary)
         write_page(folder, result)
@@ -177,6 +176,12 @@ class Result(Stored):
 
 def mask_file(task: str, replicate: int | None = None) -> str:
     return f"masks/{file_stem(task)}{'' if replicate is None else f'@{replicate}'}.safetensors"
+
+
+def write_mask(folder: Path, mask: Mask, task: str, replicate: int | None = None) -> dict[str, str]:
+    """Returns the file's entry for a result's `files`."""
+    mask.save(folder / (file := mask_file(task, replicate)))
+    return {file: checksum(folder / file)}
 
 
 def _load_masks(folder: Path, name: str, task: records.TaskResult) -> list[Mask]:

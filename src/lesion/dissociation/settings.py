@@ -9,7 +9,7 @@ from lesion.masks.unit import Unit
 from lesion.value import Value
 
 # Raise it whenever equal settings would give another result, so that no run resumes across that.
-ALGORITHM = 3
+ALGORITHM = 4
 MAX_TASKS = 16
 
 ObjectiveName = Literal["knockout", "keep"]

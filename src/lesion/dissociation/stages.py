@@ -1,7 +1,6 @@
 """The long work of a run, from top to bottom: measure effects, find masks, score them, judge."""
 
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lesion.dissociation import prepare, records
+from lesion.dissociation.conduct import conduct, model_info
 from lesion.dissociation.damage import Yardstick, selectivity
 from lesion.dissociation.evaluation import Candidate, Evaluation
 from lesion.dissociation.finding import Means, Shuffled, Sparing, Untrained
@@ -21,39 +21,23 @@ from lesion.dissociation.judging import judge
 from lesion.dissociation.reading import Reading
 from lesion.dissociation.result import Result
 from lesion.dissociation.scoring import Carried, GeneralLoss, Score
-from lesion.errors import LesionWarning
-from lesion.masks.locate import coverage
 from lesion.masks.mask import Mask
-from lesion.masks.sites import count_parameters
 from lesion.masks.state import device_of
 from lesion.runs.compute import Compute
 from lesion.runs.folder import provenance
-from lesion.runs.run import Run, open_run
+from lesion.runs.run import Run
 from lesion.runs.trials import Results, Trial
-from lesion.runs.workers import bytes_for
 
 
 def run_job(
     job: Job, out: Path | None, compute: Compute | None = None, progress: bool = True
 ) -> Result:
-    started, live = time.monotonic(), job.source is None
-    # The folder is claimed only after the checks, so that a mistake leaves it free.
-    with (
-        job.checked() as checked,
-        open_run(
-            out,
-            checked.identity,
-            compute or Compute(),
-            live=live,
-            bytes_per_worker=bytes_for(job.model),
-        ) as run,
-    ):
-        result = _Stages(job, checked, run, progress).result(started)
-        if out is not None:
-            result = result.written_to(out)
-    for caution in result.cautions:
-        warnings.warn(caution, LesionWarning, stacklevel=3)
-    return result
+    started = time.monotonic()
+
+    def stages(checked: Checked, run: Run) -> Result:
+        return _Stages(job, checked, run, progress).result(started)
+
+    return conduct(job.model, job.checked(), stages, out, compute)
 
 
 class _Stages:
@@ -76,7 +60,7 @@ class _Stages:
             means = subject.means
         candidates = self._given(effects, means) if self._checked.masks else self._search()
         if self._settings.ablation == "zero":  # For the check under the other ablations.
-            means = self._setup.load(self._workspace.device).reference.means()
+            means = self._setup.load(self._workspace.device).reference.weighted_means()
         keeping = self._settings.objective == "keep"
         evaluations = {
             name: Evaluation(
@@ -98,13 +82,14 @@ class _Stages:
             )
             for name, reading in readings.items()
         }
+        model, barred = model_info(self._job.model, self._setup), self._run.results[self._means]
         return judge(
             readings,
             tasks,
             self._settings,
             bool(self._checked.masks),
             self._checked.notes,
-            model=self._model_info(),
+            model=model.changed(start_units=barred.units),
             provenance=self._provenance(started),
         )
 
@@ -212,16 +197,6 @@ class _Stages:
         }
         results = self._finish("general data", trials.values())
         return {name: results[trial] for name, trial in trials.items()}
-
-    def _model_info(self) -> records.ModelInfo:
-        model = self._job.model
-        return records.ModelInfo(
-            name=getattr(model, "name_or_path", None) or type(model).__name__,
-            parameters=count_parameters(model),
-            sha256=self._setup.weights,
-            searched=coverage(model, self._setup.layout),
-            start_units=self._run.results[self._means].units,
-        )
 
     def _provenance(self, started: float) -> dict[str, object]:
         job = self._job

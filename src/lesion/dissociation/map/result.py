@@ -13,10 +13,10 @@ from lesion.dissociation import records
 from lesion.dissociation.map.commands import dissociating
 from lesion.dissociation.map.records import EstimateError, Group, Knockout, MapRelation
 from lesion.dissociation.map.settings import MapSettings
-from lesion.dissociation.result import mask_file
+from lesion.dissociation.result import mask_file, write_mask
 from lesion.errors import LesionError, nearest
 from lesion.masks.mask import Mask
-from lesion.runs.folder import checksum, empty_folder, load_result, write_json
+from lesion.runs.folder import empty_folder, load_result, write_json
 from lesion.runs.table import load_table, write_table
 from lesion.value import Value
 
@@ -154,8 +154,7 @@ class SkillMap(StoredMap):
 
         files = {f"{n}.csv": write_table(folder / f"{n}.csv", getattr(self, n)) for n in _TABLES}
         for name, mask in self.masks.items():
-            mask.save(folder / (file := mask_file(name)))
-            files[file] = checksum(folder / file)
+            files |= write_mask(folder, mask, name)
         result = self.changed(files=files)
         write_json(folder / "result.json", result.summary)
         write_page(folder, result)

@@ -1,7 +1,6 @@
 """The long work of a map, from top to bottom: find the knockouts, measure cells, read the map."""
 
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from lesion.dissociation import prepare, records
+from lesion.dissociation.conduct import conduct, model_info
 from lesion.dissociation.map.job import Checked, MapJob
 from lesion.dissociation.map.loss import Baseline, Loss
 from lesion.dissociation.map.matrix import Matrix
@@ -21,16 +21,12 @@ from lesion.dissociation.map.survey import Estimates, Surveyor
 from lesion.dissociation.map.trials import Find
 from lesion.dissociation.relations import CROSSING
 from lesion.dissociation.units import unit_table
-from lesion.errors import LesionWarning
-from lesion.masks.locate import coverage
-from lesion.masks.sites import count_parameters
 from lesion.masks.state import device_of
 from lesion.progress import announce
 from lesion.runs.compute import Compute
 from lesion.runs.folder import claimed, provenance
-from lesion.runs.run import Run, open_run
+from lesion.runs.run import Run
 from lesion.runs.trials import Results, Trial
-from lesion.runs.workers import bytes_for
 from lesion.stats.bootstrap import mean_interval
 from lesion.tasks.pool import credit
 
@@ -38,23 +34,12 @@ from lesion.tasks.pool import credit
 def run_map(
     job: MapJob, out: Path | None, compute: Compute | None = None, progress: bool = True
 ) -> SkillMap:
-    started, live = time.monotonic(), job.source is None
-    with (
-        job.checked(progress) as checked,
-        open_run(
-            out,
-            checked.identity,
-            compute or Compute(),
-            live=live,
-            bytes_per_worker=bytes_for(job.model),
-        ) as run,
-    ):
-        result = _Stages(job, checked, run, progress).result(started)
-        if out is not None:
-            result = result.written_to(out)
-    for caution in result.cautions:
-        warnings.warn(caution, LesionWarning, stacklevel=3)
-    return result
+    started = time.monotonic()
+
+    def stages(checked: Checked, run: Run) -> SkillMap:
+        return _Stages(job, checked, run, progress).result(started)
+
+    return conduct(job.model, job.checked(progress), stages, out, compute)
 
 
 def run_series(
@@ -102,7 +87,7 @@ class _Stages:
             sites=dict(
                 zip(loaded.layout.site_labels, (s.size for s in loaded.layout.sites), strict=True)
             ),
-            model=self._model_info(),
+            model=model_info(self._job.model, self._checked.setup),
             provenance=self._provenance(started),
         )
 
@@ -160,15 +145,6 @@ class _Stages:
                 "text": [pool.texts[item] for item in items],
                 "intact": baseline.intact,
             }
-        )
-
-    def _model_info(self) -> records.ModelInfo:
-        model = self._job.model
-        return records.ModelInfo(
-            name=getattr(model, "name_or_path", None) or type(model).__name__,
-            parameters=count_parameters(model),
-            sha256=self._checked.setup.weights,
-            searched=coverage(model, self._loaded.layout),
         )
 
     def _provenance(self, started: float) -> dict[str, object]:
