@@ -53,9 +53,9 @@ def depth_summary(real=0.2, positive=0.5, negative=0.0, best_rate=3e-3, from_lon
     results, gains = Results(), {"real": real, "positive": positive, "negative": negative}
     while new := [trial for trial in depth.plan(settings, results) if trial not in results]:
         for trial in new:
-            gain = (trial.layers == 4) * (gains[trial.case] + (trial.seed - 3) / 100)
-            share = 0.1 + trial.seed / 20 + gain + from_longer * (trial.steps > settings.steps)
-            loss = abs(trial.learning_rate - best_rate)
+            gain = (trial.layers == 4) * (gains[trial.case] + (trial.seed - 12) / 100)
+            share = 0.1 + trial.seed / 100 + gain + from_longer * (trial.steps > settings.steps)
+            loss = abs(np.log(trial.learning_rate / best_rate))
             results[trial] = depth_trial.Tested(
                 parameters=1, validation_loss=loss, loss=0, accuracy=share, by_hops=[share]
             )
@@ -71,6 +71,14 @@ def test_depth_recovers_a_planted_gain_and_names_what_was_not_trained_well():
     assert ("edge" in edge, "still rises" in improving) == (True, True)
     for broken in ({"positive": 0.0}, {"negative": 0.1}):
         assert depth_summary(**broken).headline.startswith("This run can't answer")
+
+
+def test_a_tie_between_rates_goes_to_the_most_central():
+    assert [depth.best_place(own) for own in ([0.1, 2e-4, 0], [0.1, 0.05, 0], [0, 1, 1])] == [
+        1,
+        2,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("clock", [False, True])

@@ -18,10 +18,12 @@ from lesion.studies.controls import Control, controlled
 from lesion.studies.study import Study
 from lesion.value import Count
 
-# Rates are tuned on this seed, which no reported run has.
-_TUNING_SEED = 0
+# Rates are tuned on one seed, and the presets were sized on the next few. No reported run has them.
+_TUNING_SEED, _FIRST_SEED = 0, 10
+# Validation losses this close to the lowest tie with it.
+_TIE = 0.01
 # The controls' tasks are easier, and get this share of the steps.
-_CONTROL_SHARE = 0.2
+_CONTROL_SHARE = 0.1
 # A shape that gains more accuracy than this from twice the steps was still improving.
 _SETTLED = 0.02
 _DESCRIBING = ("case", "layers", "width", "learning_rate", "steps", "seed")
@@ -44,18 +46,24 @@ def plan(settings: Settings, results: Results) -> Iterator[Shape]:
     for layers in sorted(depths):
         tuning = [
             Shape(**shared, layers=layers, learning_rate=rate, seed=_TUNING_SEED)
-            for rate in dict.fromkeys(settings.learning_rates)
+            for rate in sorted(set(settings.learning_rates))
         ]
         yield from tuning
         if not all(trial in results for trial in tuning):
             continue
-        best = min(tuning, key=lambda trial: results[trial].validation_loss)
+        best = tuning[best_place([results[trial].validation_loss for trial in tuning])]
         yield best.changed(steps=2 * settings.steps)
-        for seed in range(1, settings.seeds + 1):
+        for seed in range(_FIRST_SEED, _FIRST_SEED + settings.seeds):
             yield best.changed(seed=seed)
             if layers in (min(depths), max(depths)):
                 brief = best.changed(seed=seed, steps=math.ceil(_CONTROL_SHARE * settings.steps))
                 yield from (brief.changed(case=case) for case in ("positive", "negative"))
+
+
+def best_place(losses: list[float]) -> int:
+    """Of rates that tie, the most central: the highest that works on one seed fails on others."""
+    tied = [place for place, loss in enumerate(losses) if loss <= min(losses) + _TIE]
+    return min(tied, key=lambda place: abs(place - (len(losses) - 1) / 2))
 
 
 def check(settings: Settings) -> None:
@@ -140,7 +148,8 @@ def _training(tuning: pd.DataFrame, settings: Settings) -> tuple[Section, list[s
     section = Section(
         "Was each shape trained as well as it could be?",
         "On a seed that is not reported: the validation loss at each learning rate, and the "
-        "accuracy that twice the steps add at the best one.",
+        "accuracy that twice the steps add at the best one. Of rates within "
+        f"{_TIE} of the lowest loss, the most central counts as the best.",
         tables=[Table([*columns, "best", "gain from twice the steps"], rows)],
     )
     return section, cautions
@@ -155,12 +164,13 @@ DEPTH = Study(
         ),
         "laptop": Settings(
             budget=49_152,
-            depths=(1, 2, 4, 7),
-            learning_rates=(1e-3, 3e-3, 1e-2, 3e-2),
+            depths=(1, 2, 4),
+            learning_rates=(2e-3, 6e-3, 2e-2),
             nodes=12,
-            most_hops=6,
+            most_hops=5,
             steps=3000,
             batch_size=32,
+            seeds=3,
         ),
         "paper": Settings(),
     },

@@ -1,6 +1,6 @@
 """Does a transformer run an algorithm, or match the pieces of it that it has seen?"""
 
-from typing import get_args
+from typing import Any, get_args
 
 import pandas as pd
 from pydantic import Field
@@ -12,10 +12,10 @@ from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import GAP, SHARE, student_interval
 from lesion.studies.controls import Control, controlled
 from lesion.studies.networks.language import SmallModel
-from lesion.studies.reading.subgraphs_trial import Algorithm, Scratchpads
+from lesion.studies.reading.subgraphs_trial import Scratchpads
 from lesion.studies.stimuli.computations import NodeClass
 from lesion.studies.study import Study
-from lesion.value import Count, Value
+from lesion.value import Count, Value, added
 
 _BY_NODE = ["layers", "occurrences", "step_seen", "classes"]
 # Between these accuracies, there are enough right and wrong answers to compare.
@@ -23,11 +23,13 @@ _COMPARABLE = (0.5, 0.9)
 
 
 class Settings(Value):
-    """Training has `problems` of each size, up to `digits` in a factor and `length` numbers."""
+    """Training has `problems` of each size, up to `digits` in a factor and `length` numbers. The
+    lists are easier, and get `list_share` as many."""
 
     digits: int = Field(default=4, ge=1, le=5)
     length: int = Field(default=5, ge=2, le=12)
     problems: Count = 200_000
+    list_share: float = added(1.0, gt=0)
     tested: Count = 1000
     seeds: Count = 3
     layers: Count = 6
@@ -39,12 +41,14 @@ class Settings(Value):
 
 def plan(settings: Settings, results: Results) -> list[Scratchpads]:
     learner = SmallModel(**settings.model_dump(include=set(SmallModel.model_fields)))
-    shared = settings.model_dump(include={"problems", "tested"})
+    lists = max(1, round(settings.list_share * settings.problems))
+    cases: list[dict[str, Any]] = [
+        {"algorithm": "multiplication", "largest": settings.digits, "problems": settings.problems},
+        {"algorithm": "subsequence", "largest": settings.length, "problems": lists},
+    ]
     return [
-        Scratchpads(algorithm=algorithm, largest=largest, learner=learner, seed=seed, **shared)
-        for algorithm, largest in zip(
-            get_args(Algorithm), (settings.digits, settings.length), strict=True
-        )
+        Scratchpads(**case, learner=learner, tested=settings.tested, seed=seed)
+        for case in cases
         for seed in range(settings.seeds)
     ]
 
@@ -77,7 +81,7 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
         if not _COMPARABLE[0] <= trained <= _COMPARABLE[1]:
             notes.append(
                 f"The accuracy of {algorithm} is not between {_COMPARABLE[0]} and "
-                f"{_COMPARABLE[1]}, where right and wrong answers compare best. Change `problems`."
+                f"{_COMPARABLE[1]}, where right and wrong answers compare best."
             )
     nodes = problems.explode(_BY_NODE).astype({"layers": int, "occurrences": float})
     sections = [
@@ -160,19 +164,19 @@ def _occurrences(problems: pd.DataFrame, nodes: pd.DataFrame) -> Section:
     )
 
 
-def _steps(nodes: pd.DataFrame) -> Table:
+def _first_errors(nodes: pd.DataFrame) -> Table:
     # A scratchpad's steps up to its first error: later ones may have other values to work on.
     wrong = (nodes["classes"] != "correct").astype(int)
     fresh = nodes[(wrong.groupby(level=0).cumsum() == wrong).to_numpy()]
     rows = []
     for algorithm, own in fresh.groupby("algorithm"):
         whole, step = own["occurrences"] > 0, own["step_seen"].astype(bool)
-        slips = (own["classes"][kind] == "local" for kind in (whole, step & ~whole, ~step))
-        rows.append([algorithm, *(f"{own.mean():.2%} of {len(own):,}" for own in slips)])
+        errors = (own["classes"][kind] == "local" for kind in (whole, step & ~whole, ~step))
+        rows.append([algorithm, *(f"{kind.mean():.1%} of {len(kind):,}" for kind in errors)])
     return Table(
         ["algorithm", "its whole subgraph", "only its operation on these values", "neither"],
         rows,
-        "How often a step is a scratchpad's first error, by what training held of it",
+        "At the sizes trained on, how often a step is the first error, by what training held of it",
     )
 
 
@@ -191,7 +195,7 @@ def _errors(nodes: pd.DataFrame) -> Section:
         [line_panels(panels, "layer", "share of nodes", 2)] if panels else [],
         [
             Table(["algorithm", "nodes", *kinds, "right answers with an error on the way"], rows),
-            _steps(nodes),
+            _first_errors(nodes[nodes["trained_size"]]),
         ],
     )
 
@@ -214,13 +218,14 @@ SUBGRAPHS = Study(
         "laptop": Settings(
             digits=2,
             length=4,
-            problems=600,
+            problems=280,
+            list_share=0.15,
             tested=1000,
             seeds=5,
             layers=2,
             width=64,
-            steps=2500,
-            batch_size=32,
+            steps=1000,
+            batch_size=16,
             learning_rate=5e-3,
         ),
         "paper": Settings(),
