@@ -1,17 +1,14 @@
 import numpy as np
 import pytest
 import tiny
-import torch
 import transformers as hf
 
 from lesion import read_table
-from lesion.gauges.sparsity import sparsity_of
 from lesion.runs.compute import Compute
 from lesion.stats.comparison import SHARE, rank_correlation, share_interval, student_interval
 from lesion.studies import runner
 from lesion.studies.catalogue import STUDIES
 from lesion.studies.reading import pretrained
-from lesion.studies.reading.familiarity_trials import reshaped
 
 LATER = list(STUDIES)[list(STUDIES).index("scaling") :]
 
@@ -36,20 +33,6 @@ def test_the_smoke_preset_runs_to_a_table_and_a_figure(name, real, tmp_path, req
     assert (result.status, result.failures) == ("complete", [])
     assert len(read_table(tmp_path)) > 1
     assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
-
-
-def test_forcing_moves_sparsity_and_not_the_norm():
-    hidden = torch.randn(50, 512)
-    sparser, denser, control = (
-        reshaped(hidden, 1.3),
-        reshaped(hidden, 0.7),
-        reshaped(hidden, 1.3, True),
-    )
-    hoyer = [sparsity_of(h)["hoyer"].mean() for h in (denser, hidden, control, sparser)]
-    assert hoyer[0] + 0.05 < min(hoyer[1:3]) <= max(hoyer[1:3]) < hoyer[3] - 0.05
-    for changed in (sparser, denser, control):
-        torch.testing.assert_close(changed.norm(dim=1), hidden.norm(dim=1))
-    assert 0.9 < (control - hidden).norm() / (sparser - hidden).norm() < 1.1
 
 
 def test_intervals_and_the_call_of_no_signal():

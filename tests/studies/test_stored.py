@@ -36,11 +36,11 @@ STORED = {
 DISSOCIATING = [judge.Judge]
 OTHERS = [
     *(stimuli.Stimuli, base.Pretrain, base.TrainBase, masks.FindMask, masks.ScoreMask, race.Heat),
-    *(fragility.Compare, scaling.Student),
-    *(demonstrations.Choose, demonstrations.Answer, nesting.Agree, semantics.Deduce),
-    *(familiarity_trials.Ladder, familiarity_trials.Learn),
+    *(fragility.Compare, scaling.Student, familiarity_trials.Learn),
+    *(demonstrations.Answer, nesting.Agree, semantics.Deduce),
 ]
 ON_NEW_TASKS = [
+    *(demonstrations.Choose, familiarity_trials.Ladder),
     *(depth.Shape, subgraphs_trial.Scratchpads, pruning_trials.Survive),
     *(pruning_trials.Teach, pruning_trials.Shorten, pruning_trials.Distil),
 ]

@@ -58,7 +58,7 @@ class ModelSpec(Value):
 
 
 def load_language_model(name: str, device: str = "auto") -> tuple[nn.Module, Any]:
-    """A causal or masked language model of the caller's own, in float32, and its tokenizer."""
+    """A language model of the caller's own, in float32, and its tokenizer."""
     from lesion.devices import choose_device
     from lesion.models.load import load_files
 

@@ -28,8 +28,6 @@ def load_files(
 ) -> tuple[nn.Module, Any]:
     """The model and its processor. `name` is what the user called it."""
     config = hf.AutoConfig.from_pretrained(files.model, **_LOCAL)
-    if language_only and config.is_encoder_decoder:
-        raise LesionError(f"{name} is an encoder-decoder; this needs a causal or masked model")
     if not all(any(folder.glob("*.safetensors")) for folder in filter(None, files)):
         raise LesionError(
             f"{name} has no weights in the safetensors format, and other formats can run code when "
@@ -57,10 +55,12 @@ def _auto_class(config: Any) -> Any:
         return hf.AutoModelForSequenceClassification
     if "ForImageClassification" in saved_as:
         return hf.AutoModelForImageClassification
-    return hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else _language_class(config)
+    return _language_class(config)
 
 
 def _language_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return hf.AutoModelForSeq2SeqLM
     masked = type(config) in hf.MODEL_FOR_MASKED_LM_MAPPING
     if masked and not getattr(config, "is_decoder", False):
         return hf.AutoModelForMaskedLM

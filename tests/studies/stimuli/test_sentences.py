@@ -18,7 +18,7 @@ def test_nested_and_flat_sentences_match_in_length_and_nouns_and_their_inner_ver
 def test_each_deduction_follows_from_its_own_text():
     for _ in range(10):
         problem = kinship.problem(RNG)
-        for condition in kinship.CONDITIONS[:4]:
+        for condition in kinship.CONDITIONS[:5]:
             for text, truth in zip(problem[condition], (True, False), strict=True):
                 context, question, _ = text.split("\n")
                 _, _, person, _, result, *_ = question.split()
@@ -29,12 +29,14 @@ def test_each_deduction_follows_from_its_own_text():
         assert problem["real"][0].endswith(problem["real, no rules"][0])
 
 
-def test_stories_have_one_length_and_state_the_answer():
-    for count in range(1, 5):
-        item = facts.recall(count, facts.NAMES, facts.THINGS, RNG)
-        words = item["prompt"].split()
-        assert (len(words), words.count("has")) == (21, count)
-        assert f"{item['good']} has the {words[-3]}." in item["prompt"]
+def test_every_question_is_about_one_list_in_which_so_many_things_go_by_its_noun():
+    items = facts.recall(facts.NAMES, facts.THINGS, ["zorp"], RNG)
+    (listed,) = {item["prompt"].rpartition(",")[0] for item in items}
+    for item, (name, count) in zip(items, facts.QUESTIONS.items(), strict=True):
+        _, noun, _ = (question := item["prompt"].rpartition(",")[2]).split()
+        assert f"{question} {item['options'][item['answer']]}," in listed
+        assert (listed.count(question), listed.split().count(noun)) == (1, count)
+        assert (noun == "zorp") == (name == "shifted")
 
 
 def test_unseen_triples_follow_from_the_seen_ones():

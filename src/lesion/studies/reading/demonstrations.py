@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,9 @@ from lesion.report.figures import interval_panels
 from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Results, Trial, Workspace
+from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import GAP, share_interval, student_interval
+from lesion.studies.controls import Control, controlled
 from lesion.studies.reading import pretrained
 from lesion.studies.stimuli.reviews import reviews
 from lesion.studies.study import Study
@@ -26,7 +28,16 @@ from lesion.tasks.pool import credit
 from lesion.value import Count, Value
 
 Item = tuple[str, str, str]
-Method = Literal["none", "random", "similarity", "shuffled levels", "matched", "sparse-to-dense"]
+Method = Literal[
+    "none",
+    "random",
+    "similarity",
+    "matched",
+    "sparse-to-dense",
+    "shuffled levels",
+    "shuffled again",
+    "planted levels",
+]
 # For each method and query, the numbers of the examples.
 Chosen = dict[Method, list[list[int]]]
 
@@ -47,6 +58,8 @@ class Settings(Value):
 
 
 class Choose(Trial[Chosen]):
+    version: ClassVar[int] = 2
+
     model: pretrained.Pretrained
     examples: tuple[Item, ...]
     queries: tuple[Item, ...]
@@ -64,17 +77,32 @@ class Choose(Trial[Chosen]):
         sparsity, likeness = measured(
             *self.model.load(workspace.device), prompts[0], prompts[1], self.gauge
         )
-        rng, shots = np.random.default_rng(self.seed), self.shots
+        return self.by_method(sparsity, likeness)
+
+    def by_method(self, sparsity: np.ndarray, likeness: np.ndarray) -> Chosen:
+        rng, shots, pool = np.random.default_rng(self.seed), self.shots, len(self.examples)
+
+        def matched(values: np.ndarray, alike: np.ndarray = likeness) -> list[list[int]]:
+            return choose(values, alike, shots, "matched", self.levels)
+
+        def shuffled() -> list[list[int]]:
+            # Anew for each query: the luck of one deal would be shared, and no interval shows that.
+            return [
+                matched(np.append(rng.permutation(sparsity[:pool]), own), alike[None])[0]
+                for own, alike in zip(sparsity[pool:], likeness, strict=True)
+            ]
+
+        answers, _ = pd.factorize(np.array([good for _, good, _ in self.examples + self.queries]))
         allowed = [nearest(alike, shots) for alike in likeness]
         return {
             "none": [[] for _ in allowed],
             "random": [rng.choice(own, shots, replace=False).tolist() for own in allowed],
             "similarity": [own[:shots] for own in allowed],
-            "shuffled levels": choose(
-                rng.permutation(sparsity), likeness, shots, "matched", self.levels
-            ),
-            "matched": choose(sparsity, likeness, shots, "matched", self.levels),
+            "matched": matched(sparsity),
             "sparse-to-dense": choose(sparsity, likeness, shots, "sparse-to-dense", self.levels),
+            "shuffled levels": shuffled(),
+            "shuffled again": shuffled(),
+            "planted levels": matched(answers + rng.random(len(answers))),
         }
 
     def rehearse(self, device: torch.device) -> tuple[Chosen, float]:
@@ -158,29 +186,36 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     margins = pd.DataFrame({method: results[trial].margins for method, trial in answers.items()})
     right = margins.apply(credit, chance=0.5)
     accuracy = {method: share_interval(right[method]) for method in right}
-    gains = {
-        m: [student_interval(right[m] - right[other], GAP) for other in _BASELINES] for m in right
-    }
-    headline = pretrained.no_signal(accuracy["similarity"], "after similar examples") or (
+
+    def gain(method: str, baseline: str) -> Interval:
+        return student_interval(right[method] - right[baseline], GAP)
+
+    controls = [
+        Control("similar examples minus none", gain("similarity", "none"), "above 0"),
+        Control("planted minus shuffled", gain("planted levels", "shuffled levels"), "above 0"),
+        Control("shuffled again minus shuffled", gain("shuffled again", "shuffled levels"), "none"),
+    ]
+    effect = gain("matched", "shuffled levels")
+    headline = (
         f"Against examples chosen by similarity alone, matching by sparsity changes accuracy by "
-        f"{cell(gains['matched'][1])}, and ordering from sparse to dense by "
-        f"{cell(gains['sparse-to-dense'][1])}."
+        f"{cell(gain('matched', 'similarity'))}. Against the same rule on shuffled levels, it "
+        f"changes it by {cell(effect)}."
     )
     section = Section(
         "Accuracy by choice of examples",
         "Differences are paired by query, with uncorrected 95% intervals. Shuffled levels is the "
         "matching rule on sparsities dealt out at random: sparsity helps only if matched beats "
-        "that.",
+        "that. Planted levels is the rule on made-up sparsities that follow the right answer.",
         [interval_panels({"accuracy": accuracy}, reference=0.5)],
         [
             Table(
                 ["examples", "accuracy", *(f"minus {other}" for other in _BASELINES)],
-                [[method, accuracy[method], *gains[method]] for method in right],
+                [[m, accuracy[m], *(gain(m, other) for other in _BASELINES)] for m in right],
             )
         ],
     )
     rows = margins.rename_axis("query").reset_index().melt("query", None, "method", "margin")
-    return Summary(headline, rows.to_dict("records"), [section])
+    return controlled(Summary(headline, rows.to_dict("records"), [section]), controls, effect)
 
 
 DEMONSTRATIONS = Study(
@@ -188,8 +223,8 @@ DEMONSTRATIONS = Study(
     "Do examples chosen by sparsity beat those chosen by likeness or at random?",
     {
         "smoke": Settings(model=pretrained.SMALLEST, pool=10, queries=2),
-        "laptop": Settings(model=pretrained.LAPTOP, pool=200, queries=80),
-        "paper": Settings(),
+        "laptop": Settings(model=pretrained.SMALLEST, queries=3500, seed=2),
+        "paper": Settings(queries=3500),
     },
     plan,
     summarise,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from lesion.report.figures import Line, interval_panels, line_panels
@@ -9,6 +10,7 @@ from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.trials import Results, Trial, Workspace
 from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import GAP, rank_correlation, share_interval, student_interval
+from lesion.studies.controls import Control, controlled
 from lesion.studies.networks.language import SmallModel
 from lesion.studies.reading import pretrained
 from lesion.studies.reading.familiarity_trials import (
@@ -19,16 +21,21 @@ from lesion.studies.reading.familiarity_trials import (
     Learned,
     Recalled,
 )
+from lesion.studies.stimuli.facts import OPTIONS, QUESTIONS
 from lesion.studies.study import Study
 from lesion.tasks.pool import credit
-from lesion.value import Count, Value
+from lesion.value import Count, Value, added
+
+# The questions whose sparsity is set against the easy one's.
+_COMPARED = ("medium", "hard", "shifted")
 
 
 class Settings(Value):
-    """`items` for each of the ladder's 8 rungs. The rest after `power` is for the small model."""
+    """`items` is the number of lists. The rest after `power` is for the small model."""
 
     model: str = pretrained.LARGE
     items: int = Field(default=500, ge=2)
+    seed: int = added(0, ge=0)
     power: float = Field(default=1.15, gt=1)
     seeds: Count = 3
     entities: int = Field(default=4000, ge=8)
@@ -41,7 +48,8 @@ class Settings(Value):
 
 
 def _ladders(settings: Settings) -> list[Ladder]:
-    intact = Ladder(model=pretrained.pinned(settings.model), items=settings.items, seed=0)
+    model = pretrained.pinned(settings.model)
+    intact = Ladder(model=model, items=settings.items, seed=settings.seed)
     powers = (settings.power, 1 / settings.power)
     return [intact, *(intact.changed(power=p, control=c) for p in powers for c in (False, True))]
 
@@ -60,83 +68,92 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     if not all(trial in results for trial in plan(settings, results)):
         return Summary("Some trials have no result yet.", [], [])
     ladders = {trial.label: results[trial] for trial in _ladders(settings)}
-    intact, shifted = ladders["intact"], np.array(ladders["intact"].shifted)
-    right = pd.DataFrame({name: credit(np.array(own.margin), 0.5) for name, own in ladders.items()})
-    axes: dict[str, list] = {
-        "difficulty": intact.facts,
-        "shift": intact.shifted,
-        "margin": intact.margin,
+    intact = ladders["intact"]
+    right = {
+        name: _by_question(credit(np.array(own.margin), 1 / OPTIONS))
+        for name, own in ladders.items()
     }
-    correlations = {
-        f"{gauge}, {view}": {
-            axis: rank_correlation(intact.gauges[view][gauge], values)
-            for axis, values in axes.items()
-        }
-        for view in VIEWS
-        for gauge in GAUGES
-    }
-    main = correlations[f"{GAUGES[0]}, {VIEWS[1]}"]
-    # With one fact, the wrong name is not in the story at all.
-    recall = share_interval(right["intact"][~shifted & (np.array(intact.facts) > 1)])
-    headline = pretrained.no_signal(recall, "on common nouns among competing facts") or (
-        f"Item by item, top-5% energy correlates at {cell(main['difficulty'])} with difficulty and "
-        f"{cell(main['shift'])} with shift. {_effect_of_forcing(right[shifted])}"
+    energy, recalled = intact.gauges[VIEWS[1]][GAUGES[0]], right["intact"]
+    harder = student_interval(recalled["hard"] - recalled["easy"], GAP)
+    controls = [
+        Control("accuracy: easy minus 0.5", student_interval(recalled["easy"] - 0.5), "above 0"),
+        Control("accuracy: hard minus easy", harder, "below 0"),
+        Control(
+            "energy: planted minus easy", _rise(intact.planted, "easy again", energy), "above 0"
+        ),
+        Control("energy: easy again minus easy", _rise(energy, "easy again", energy), "none"),
+    ]
+    hard, shifted = (_rise(energy, question, energy) for question in ("hard", "shifted"))
+    headline = (
+        "Against an easy question about the same list, top-5% energy (higher is sparser) changes "
+        f"by {cell(shifted)} percentage points on a strange one, and by {cell(hard)} on a hard one."
     )
     columns = {f"{g}, {view}": v for view, own in intact.gauges.items() for g, v in own.items()}
-    items = pd.DataFrame(intact.model_dump(exclude={"gauges"}) | columns)
-    learning = [results[trial] for trial in _learners(settings)]
-    sections = [_correlations(correlations), _forcing(ladders, right, shifted), _learning(learning)]
-    return Summary(headline, items.join(right.add_prefix("right, ")).to_dict("records"), sections)
-
-
-def _effect_of_forcing(right: pd.DataFrame) -> str:
-    gain, beyond = (
-        student_interval(right["sparser"] - right[o], GAP) for o in ("intact", "sparser, control")
+    items = pd.DataFrame(
+        intact.model_dump(exclude={"gauges"})
+        | columns
+        | {f"right, {name}": own.to_numpy().ravel() for name, own in right.items()},
+        pd.MultiIndex.from_product([recalled.index, list(QUESTIONS)], names=["list", "question"]),
     )
-    steadies = gain["low"] > 0 and beyond["low"] > 0
-    finding = "sparsity steadies it" if steadies else "no sign that sparsity steadies it"
-    return f"Forcing sparser states changes accuracy under shift by {cell(gain)}: {finding}."
+    learning = [results[trial] for trial in _learners(settings)]
+    sections = [_rises(intact, recalled), _forcing(ladders, right), _learning(learning)]
+    summary = Summary(headline, items.reset_index().to_dict("records"), sections)
+    return controlled(summary, controls, hard)
 
 
-def _correlations(found: dict[str, dict[str, Interval]]) -> Section:
-    axes = list(next(iter(found.values())))
-    drawn = {
-        axis: {name: own[axis] for name, own in found.items() if GAUGES[0] in name} for axis in axes
+def _by_question(values: ArrayLike) -> pd.DataFrame:
+    """A row for each list."""
+    return pd.DataFrame(np.reshape(values, (-1, len(QUESTIONS))), columns=list(QUESTIONS))
+
+
+def _rise(values: list[float], question: str, baseline: list[float]) -> Interval:
+    """In percentage points, over the `baseline` of the same list's easy question."""
+    return student_interval(100 * (_by_question(values)[question] - _by_question(baseline)["easy"]))
+
+
+def _rises(intact: Recalled, right: pd.DataFrame) -> Section:
+    found = {
+        (gauge, view): {question: _rise(values, question, values) for question in _COMPARED}
+        for view, own in intact.gauges.items()
+        for gauge, values in own.items()
     }
     return Section(
         "Sparsity against difficulty and shift",
-        "Spearman's correlation over items of one length and one last token; positive means "
-        "sparser. Difficulty is the number of facts in the story. Shift puts rare word pieces in "
-        "place of common nouns.",
+        "A list says who has what, as in `red key = Tom,`, and a question is `red key =`. One "
+        "thing goes by the easy question's noun, two by the medium one's and four by the hard "
+        "one's. The shifted question is an easy one whose noun is a rare word. Each gauge is in "
+        "percentage points over the same list's easy question; positive means sparser. The figure "
+        "shows top-5% energy.",
+        [interval_panels({view: found[GAUGES[0], view] for view in VIEWS})],
         [
-            interval_panels(
-                {a: {n.partition(", ")[2]: i for n, i in o.items()} for a, o in drawn.items()}
-            )
+            Table(
+                ["question", "accuracy"], [[name, share_interval(right[name])] for name in right]
+            ),
+            Table(
+                ["gauge", "state", *_COMPARED], [[*k, *own.values()] for k, own in found.items()]
+            ),
         ],
-        [Table(["gauge", *axes], [[name, *own.values()] for name, own in found.items()])],
     )
 
 
-def _forcing(ladders: dict[str, Recalled], right: pd.DataFrame, shifted: np.ndarray) -> Section:
+def _forcing(ladders: dict[str, Recalled], right: dict[str, pd.DataFrame]) -> Section:
     hoyer = {name: own.gauges[VIEWS[0]]["hoyer"] for name, own in ladders.items()}
     rows = [
         [
             name,
             f"{np.mean(hoyer[name]) - np.mean(hoyer['intact'][: len(hoyer[name])]):+.3f}",
-            *(right[name][part].mean() for part in (~shifted, shifted)),
-            *(
-                student_interval((right[name] - right["intact"])[part], GAP)
-                for part in (~shifted, shifted)
-            ),
+            *(student_interval((own - right["intact"])[question], GAP) for question in _COMPARED),
         ]
-        for name in ladders
+        for name, own in right.items()
+        if name != "intact"
     ]
-    columns = ["accuracy: common", "shifted", "change: common", "shifted"]
+    columns = ["states", "the last block's Hoyer", *(f"accuracy: {name}" for name in _COMPARED)]
     return Section(
         "Forcing states sparser or denser",
         "Three quarters of the way up, each entry is raised to a power and the norm restored. A "
-        "control moves each entry as far, in a random direction.",
-        tables=[Table(["states", "change in the last block's Hoyer", *columns], rows)],
+        "control moves each entry as far, in a random direction. The table gives changes from the "
+        "intact model. Sparsity helps only if sparser beats both that and its control.",
+        tables=[Table(columns, rows)],
     )
 
 
@@ -182,8 +199,9 @@ FAMILIARITY = Study(
             batch_size=8,
         ),
         "laptop": Settings(
-            model=pretrained.LAPTOP,
-            items=25,
+            model=pretrained.SMALLEST,
+            items=800,
+            seed=1,
             entities=100,
             relations=4,
             layers=2,

@@ -1,7 +1,7 @@
 """Sparsity on ladders of recall, under an intervention, and while facts are learned."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from lesion.value import Value
 GAUGES = ("top_5_energy", "hoyer")
 VIEWS = ("before the final norm", "after it", "after it, without the largest 1%")
 
+# Any power above 1 makes a state sparser. This one adds less than the paper reports.
+_PLANTED_POWER = 1.02
+
 
 def reshaped(hidden: Tensor, power: float, control: bool = False) -> Tensor:
     """Each entry to a power, at the old norm: sparser above 1, and denser below.
@@ -39,19 +42,23 @@ def reshaped(hidden: Tensor, power: float, control: bool = False) -> Tensor:
 
 
 class Recalled(Value):
-    """Lists with an entry for each story. `gauges` is by view, and then by gauge."""
+    """In order by list, and within it by question. `gauges` is by view, and then by gauge.
 
-    facts: list[int]
-    shifted: list[bool]
+    `planted` is the top-5% energy after the final norm, of states made a little sparser there.
+    """
+
     margin: list[float]
     gauges: dict[str, dict[str, list[float]]]
+    planted: list[float]
 
 
 class Ladder(Trial[Recalled]):
-    """`items` for each number of facts, with common nouns and with rare word pieces in their place.
+    """Easy, hard and strange questions about each of `items` lists.
 
     The `power` is applied to the output of the block three quarters of the way up.
     """
+
+    version: ClassVar[int] = 2
 
     model: Pretrained
     items: int
@@ -70,24 +77,23 @@ class Ladder(Trial[Recalled]):
         rows, blocks = self._items(tokenizer), blocks_of(model)
         sequences = encoded(model, tokenizer, [row["prompt"] for row in rows])
         if len(set(map(len, sequences))) > 1:
-            raise LesionError("this tokenizer doesn't give all the stories one length")
+            raise LesionError("this tokenizer doesn't give all the lists one length")
         forced = blocks[3 * len(blocks) // 4 - 1].register_forward_hook
         with nullcontext() if self.power == 1 else forced(self._force):
             margins = self.model.margins(rows, workspace.device)
             # Under an intervention, a sample shows how far the sparsity moved.
-            gauged = sequences if self.power == 1 else sequences[:16]
+            gauged = sequences if self.power == 1 else sequences[: 4 * len(facts.QUESTIONS)]
             before, after = last_states(model, gauged, lambda s: s[:, -2:], self.label).unbind(1)
         # A few dimensions are huge for every input, and would set any gauge by themselves.
         ordinary = after.abs().mean(dim=0).argsort()[: -max(1, after.shape[1] // 100)]
         views = dict(zip(VIEWS, (before, after, after[:, ordinary]), strict=True))
         return Recalled(
-            facts=[row["facts"] for row in rows],
-            shifted=[row["shifted"] for row in rows],
             margin=margins.tolist(),
             gauges={
                 view: {gauge: sparsity_of(states)[gauge].tolist() for gauge in GAUGES}
                 for view, states in views.items()
             },
+            planted=sparsity_of(reshaped(after, _PLANTED_POWER))[GAUGES[0]].tolist(),
         )
 
     def rehearse(self, device: torch.device) -> tuple[Recalled, float]:
@@ -107,19 +113,12 @@ class Ladder(Trial[Recalled]):
         last = range(int(0.9 * tokenizer.vocab_size), tokenizer.vocab_size)
         pieces = [tokenizer.decode([token]).strip() for token in last]
         rare = whole([p for p in pieces if p.isascii() and p.isalpha() and p.islower()][-300:])
-        names, things, rng = (
-            whole(facts.NAMES),
-            whole(facts.THINGS),
-            np.random.default_rng(self.seed),
-        )
-        if min(map(len, (names, things, rare))) < facts.MOST_FACTS:
+        names, things = whole(facts.NAMES), whole(facts.THINGS)
+        rare = [piece for piece in rare if piece not in things]
+        if min(map(len, (names, things, rare))) < facts.ENTRIES:
             raise LesionError("this tokenizer has too few names and nouns that are one token")
-        return [
-            {**facts.recall(count, names, words, rng), "facts": count, "shifted": words is rare}
-            for _ in range(self.items)
-            for count in range(1, facts.MOST_FACTS + 1)
-            for words in (things, rare)
-        ]
+        rng = np.random.default_rng(self.seed)
+        return [row for _ in range(self.items) for row in facts.recall(names, things, rare, rng)]
 
 
 class Learned(Value):

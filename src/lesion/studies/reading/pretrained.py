@@ -37,13 +37,14 @@ class Pretrained(Value):
             raise LesionError(f"{self.name} has other weights than when the run began")
         return model, tokenizer
 
-    def margins(self, items: list[dict[str, str]], device: torch.device) -> np.ndarray:
+    def margins(self, items: list[dict[str, Any]], device: torch.device) -> np.ndarray:
         model, tokenizer = self.load(device)
         return np.array(score(model, Pairs(items, tokenizer))["margins"])
 
 
-def pinned(name: str) -> Pretrained:
-    return _pinned(name, ModelSpec(name).content_hash())
+def pinned(name: str, causal: bool = True) -> Pretrained:
+    """Unless `causal`, any language model will do: all of them give `margins`."""
+    return _pinned(name, ModelSpec(name).content_hash(), causal)
 
 
 def check_model(settings: Any) -> None:
@@ -67,7 +68,6 @@ def no_signal(accuracy: Interval, what: str) -> str | None:
 # The files' hash is an argument so that neither cache outlives a change to them.
 def _load(name: str, _: ModelHash, device: torch.device) -> tuple[nn.Module, Any, str]:
     model, tokenizer = load_language_model(name, str(device))
-    require_causal(model)
     return model, tokenizer, fingerprint(model)
 
 
@@ -75,5 +75,8 @@ _last_loaded = keep_last(_load)
 
 
 @cache
-def _pinned(name: str, files: ModelHash) -> Pretrained:
-    return Pretrained(name=name, sha256=_load(name, files, torch.device("cpu"))[2])
+def _pinned(name: str, files: ModelHash, causal: bool) -> Pretrained:
+    model, _, sha256 = _load(name, files, torch.device("cpu"))
+    if causal:
+        require_causal(model)
+    return Pretrained(name=name, sha256=sha256)

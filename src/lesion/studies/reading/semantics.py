@@ -9,7 +9,9 @@ from lesion.report.figures import interval_panels
 from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Results, Trial, Workspace
+from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import GAP, share_interval, student_interval
+from lesion.studies.controls import Control, controlled
 from lesion.studies.reading import pretrained
 from lesion.studies.stimuli.kinship import CONDITIONS, problem
 from lesion.studies.study import Study
@@ -57,8 +59,12 @@ class Deduce(Trial[Deduced]):
 
 def plan(settings: Settings, results: Results) -> list[Deduce]:
     shared = {"problems": settings.problems, "seed": settings.seed}
-    model = pretrained.pinned(settings.model)
+    model = pretrained.pinned(settings.model, causal=False)
     return [Deduce(model=model, condition=condition, **shared) for condition in CONDITIONS]
+
+
+def check(settings: Settings) -> None:
+    pretrained.pinned(settings.model, causal=False)
 
 
 def summarise(settings: Settings, results: Results, workspace: Workspace) -> Summary:
@@ -73,22 +79,34 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     right = pd.DataFrame(
         {name: credit(np.subtract(own.true, own.false), 0.5) for name, own in found.items()}
     )
+
+    def gap(condition: str, baseline: str = "real") -> Interval:
+        return student_interval(right[condition] - right[baseline], GAP)
+
+    controls = [
+        Control("real names minus chance", student_interval(right["real"] - 0.5, GAP), "above 0"),
+        Control(
+            "symbols minus real names, with no rules",
+            gap("symbols, no rules", "real, no rules"),
+            "below 0",
+        ),
+        Control("other symbols minus symbols", gap("other symbols", "symbols"), "none"),
+    ]
     areas = {name: share_interval(right[name]) for name in found}
-    gaps = {name: student_interval(right[name] - right["real"], GAP) for name in found}
-    headline = pretrained.no_signal(areas["real"], "with real names") or (
+    headline = (
         f"The paired AUC is {cell(areas['real'])} with real names. Symbols change it by "
-        f"{cell(gaps['symbols'])}, and leaving out the rules by {cell(gaps['real, no rules'])}."
+        f"{cell(gap('symbols'))}, and names that contradict the rules by {cell(gap('permuted'))}."
     )
-    table = [[name, areas[name], gaps[name], own.example] for name, own in found.items()]
+    table = [[name, areas[name], gap(name), own.example] for name, own in found.items()]
     section = Section(
         "The same deductions under other names",
         "Paired AUC is the share of problems in which the true question gets higher odds of Yes "
-        "than the false one, so a bias towards either answer cancels. With symbols and no rules "
-        "nothing can be deduced, and 0.5 is expected.",
+        "than the false one, so a bias towards either answer cancels. With no rules, only what the "
+        "names mean can give the answer, so symbols must score 0.5.",
         [interval_panels({"paired AUC": areas}, reference=0.5)],
         [Table(["names", "paired AUC", "minus real", "a true question"], table)],
     )
-    return Summary(headline, rows, [section])
+    return controlled(Summary(headline, rows, [section]), controls, gap("symbols"))
 
 
 SEMANTICS = Study(
@@ -96,11 +114,11 @@ SEMANTICS = Study(
     "Does a model deduce from the given rules, or from what the names mean?",
     {
         "smoke": Settings(model=pretrained.SMALLEST, problems=2),
-        "laptop": Settings(model=pretrained.LAPTOP, problems=60),
+        "laptop": Settings(model="google/flan-t5-base", problems=200, seed=1),
         "paper": Settings(),
     },
     plan,
     summarise,
-    pretrained.check_model,
+    check,
     pretrained.named_in,
 )

@@ -1,31 +1,38 @@
 """Facts to recall from a context, and facts to learn in training."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-MOST_FACTS = 4
+# Each question, and how many things of the list go by the noun that it asks about.
+QUESTIONS = {"easy": 1, "easy again": 1, "shifted": 1, "medium": 2, "hard": 4}
+# Entries of one topic share a noun. The examples come again at the end, to show what is wanted.
+_TOPICS = [*(q for q, count in QUESTIONS.items() for _ in range(count)), "example", "example again"]
+ENTRIES, OPTIONS = len(_TOPICS), sum(QUESTIONS.values())
 
 NAMES = "Tom Ann Sam Kate John Mary Paul Jane Mark Lucy David Sarah Peter Emma Jack Alice".split()
 THINGS = "key cup book ball hat map pen ring coat bag box lamp coin bell clock rope".split()
 
-_FILLERS = ("The day is warm.", "The room is small.", "The road is long.", "The sky is clear.")
+_KINDS = "red blue green black white brown pink gray old new big small".split()
 
 Triple = tuple[int, int, int]
 
 
 def recall(
-    facts: int, names: Sequence[str], things: Sequence[str], rng: np.random.Generator
-) -> dict[str, str]:
-    """Four sentences of four words, `facts` of which say who has what; then a question on one.
-
-    The wrong answer is another owner, or with one fact, someone not named.
-    """
-    who, what = (rng.choice(words, MOST_FACTS, replace=False) for words in (names, things))
-    sentences = [f"{name} has the {thing}." for name, thing in zip(who, what, strict=True)][:facts]
-    sentences += rng.choice(_FILLERS, MOST_FACTS - facts, replace=False).tolist()
-    prompt = f"Story: {' '.join(rng.permutation(sentences))} The {what[0]} belongs to"
-    return {"prompt": prompt, "good": str(who[0]), "bad": str(who[1])}
+    names: Sequence[str], things: Sequence[str], rare: Sequence[str], rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    """The `QUESTIONS` about one list of who has what. The shifted one's noun is a `rare` word."""
+    who, kinds = (rng.choice(words, ENTRIES, replace=False).tolist() for words in (names, _KINDS))
+    nouns = dict(zip(dict.fromkeys(_TOPICS), rng.permutation(things), strict=False))
+    nouns["shifted"] = rng.choice(rare)
+    what = [f"{kind} {nouns[topic]} =" for kind, topic in zip(kinds, _TOPICS, strict=True)]
+    order = [*rng.permutation(ENTRIES), *range(OPTIONS, ENTRIES)]
+    listed = " ".join(f"{what[entry]} {who[entry]}," for entry in order)
+    return [
+        {"prompt": f"List: {listed} {what[entry]}", "options": who[:OPTIONS], "answer": entry}
+        for entry in map(_TOPICS.index, QUESTIONS)
+    ]
 
 
 def knowledge_graph(

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-CONDITIONS = ("real", "permuted", "nonsense", "symbols", "real, no rules", "symbols, no rules")
+CONDITIONS = (
+    *("real", "permuted", "nonsense", "symbols", "other symbols"),
+    *("real, no rules", "symbols, no rules"),
+)
 
 # A link, and what it makes of a male and of a female.
 _RULES = (
@@ -30,6 +33,8 @@ def problem(rng: np.random.Generator) -> dict[str, tuple[str, str]]:
         "nonsense": rng.choice(_NONSENSE, 5, replace=False).tolist(),
         "symbols": [f"r{number}" for number in rng.permutation(9)[:5] + 1],
     }
+    # The same symbols, each in another role: a draw as likely as the first.
+    names["other symbols"] = np.roll(names["symbols"], 1).tolist()
     *pair, anchor = rng.choice(_PEOPLE, 3, replace=False)
     asked, rule_order, fact_order = rng.integers(2), rng.permutation(2), rng.permutation(2)
     questions = {}
