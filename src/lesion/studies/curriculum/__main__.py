@@ -1,4 +1,4 @@
-"""Keep the runs of the `workstation` preset in one table, and draw the docs' figure from it."""
+"""Keep runs of the `paper` or `workstation` preset in one table, and draw the docs' figure."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,10 +16,11 @@ from lesion.studies.curriculum.table import Row, measure, read_rows, second_phas
 from lesion.studies.curriculum.trials import Both
 from lesion.studies.docs_table import command, stored_run
 
-# These choose which runs there are, and not how one goes.
+# These choose which runs there are and how long each is watched, and not how one goes.
 _MAY_DIFFER = {
     *("seeds", "dense_seeds", "first_seed", "stack", "seed_by_seed", "verdict_items"),
-    *("wirings", "extra_wirings", "frozen_wirings", "extra_seeds"),
+    *("wirings", "sparsities", "extra_wirings", "frozen_wirings", "extra_seeds"),
+    *("first_steps", "second_steps", "stop_at", "check_every", "compiled"),
 }
 
 
