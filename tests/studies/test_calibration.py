@@ -7,6 +7,7 @@ from lesion import Mask, masked, read_table, score
 from lesion.runs.compute import Compute
 from lesion.studies import runner
 from lesion.studies.calibration.families import FAMILIES, Specimen
+from lesion.studies.calibration.planting import new_skills
 from lesion.studies.calibration.rates import is_false_positive
 from lesion.studies.calibration.study import CALIBRATION, plan
 
@@ -54,3 +55,12 @@ def test_the_smoke_preset_runs(tmp_path, in_process):
     assert result.status == "complete"
     assert (table["verdict"] == "double").tolist() == [True, False]
     assert table["recall"].dropna().min() > 0.5
+
+
+@pytest.mark.parametrize(("by_noun", "groups"), [(False, 200), (True, 34)])
+def test_skills_to_plant_are_balanced_and_share_no_noun(by_noun, groups):
+    one, other = new_skills(True, 200, 0, by_noun).values()
+    nouns = [{item["prompt"].split()[-1] for item in items} for items in (one, other)]
+    assert not nouns[0] & nouns[1]
+    assert list(Counter(item["good"] for item in one).values()) == [100, 100]
+    assert len({item["group"] for item in one}) == groups

@@ -27,8 +27,11 @@ _ANSWERS = (("red", "blue"), ("left", "right"), ("north", "south"), ("hot", "col
 _ITEMS_PER_STEP = 24
 
 
-def new_skills(apart: bool, items: int, seed: int) -> dict[str, list[Item]]:
-    """Sort nouns into two arbitrary classes: as two skills, or as one in two vocabularies."""
+def new_skills(apart: bool, items: int, seed: int, by_noun: bool) -> dict[str, list[Item]]:
+    """Sort nouns into two arbitrary classes: as two skills, or as one in two vocabularies.
+
+    A skill is a table, so groups `by_noun` test a knockout on entries that it never saw.
+    """
     rng = random.Random(seed)
     nouns = rng.sample(NOUNS, 2 * (each := min(len(NOUNS) // 2, -(-items // len(_FRAMES)))))
     kinds = rng.sample(range(len(_CUES)), 2) if apart else [rng.randrange(len(_CUES))] * 2
@@ -38,7 +41,7 @@ def new_skills(apart: bool, items: int, seed: int) -> dict[str, list[Item]]:
                 "prompt": f"{frame} {_CUES[kind]} of {noun}",
                 "good": _ANSWERS[kind][number % 2],
                 "bad": _ANSWERS[kind][1 - number % 2],
-                "group": noun,
+                "group": noun if by_noun else f"{frame} {noun}",
             }
             for frame in _FRAMES
             for number, noun in enumerate(nouns[side * each : (side + 1) * each])

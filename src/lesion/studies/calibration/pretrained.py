@@ -21,7 +21,7 @@ from lesion.studies.calibration.planting import new_skills, plant
 from lesion.studies.stimuli.one_skill import Division, Skill, divided
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
-from lesion.value import Value
+from lesion.value import Value, added
 
 APART, TOGETHER = "planted apart", "planted together"
 _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_args(Skill))}
@@ -48,6 +48,7 @@ class Pretrained(Trial[Case]):
     kind: str
     seed: int
     items: int
+    by_noun: bool = added(True)
     algorithm: int = ALGORITHM
 
     @property
@@ -85,7 +86,7 @@ class Pretrained(Trial[Case]):
             return model, {name: Pairs(rows, tokenizer) for name, rows in items.items()}
         apart = self.kind == APART
         for seed in range(_ATTEMPTS * self.seed, _ATTEMPTS * (self.seed + 1)):
-            tuned, items = copy_of(model).float(), new_skills(apart, self.items, seed)
+            tuned, items = copy_of(model).float(), new_skills(apart, self.items, seed, self.by_noun)
             tasks = {name: Pairs(rows, tokenizer) for name, rows in items.items()}
             if _took(tuned, tasks, plant(tuned, tasks, apart, _PLANTING_STEPS, seed), apart):
                 return tuned, tasks

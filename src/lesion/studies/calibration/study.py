@@ -23,6 +23,7 @@ class Settings(Value):
     """Toy `networks` a side for the default variant, and `others` a side for each other one.
 
     Each of the pretrained `models` gets its entry of `one_skill` cases, and of `apart` ones.
+    A planted skill is tested on unseen prompts, or `by_noun` on unseen nouns.
     """
 
     variants: tuple[str, ...] = tuple(VARIANTS)
@@ -34,6 +35,7 @@ class Settings(Value):
     one_skill: tuple[NonNegativeInt, ...] = added(())
     apart: tuple[NonNegativeInt, ...] = added(())
     model_items: int = added(200, ge=100)
+    by_noun: bool = added(False)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -57,8 +59,9 @@ def _cases(settings: Settings) -> list[Pretrained]:
             PinnedModel.of(ModelSpec(name)),
             [*islice(cycle(ONE_SKILL), one_skill), *[APART] * apart],
         )
+        shared: dict[str, Any] = {"items": settings.model_items, "by_noun": settings.by_noun}
         cases += [
-            Pretrained(model=model, kind=kind, seed=seed, items=settings.model_items)
+            Pretrained(model=model, kind=kind, seed=seed, **shared)
             for seed, kind in enumerate(kinds, start=settings.first_seed)
         ]
     # The quickest first, so that a run which is cut short has most to show.
