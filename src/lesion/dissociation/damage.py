@@ -119,7 +119,7 @@ class Yardstick:
         items, both = np.flatnonzero(~np.isnan(row)), np.stack([self.intact, row])
         balance, terms = self.balance.within(items), np.zeros((len(row), 2, 2))
         measures = [balance.leads(both, items), balance.sizes(both, items, self._limits[items])]
-        terms[items] = np.moveaxis(measures, -1, 0)
+        terms[items] = np.moveaxis(np.array(measures), -1, 0)
         for rivals in balance.among(items):
             groups = [self.folds.count_groups(rows) for rows in rivals]
             if min(groups) > 1:  # One group shows no spread.

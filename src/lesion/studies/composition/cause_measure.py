@@ -4,6 +4,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from typing import cast
 
 import numpy as np
 import torch
@@ -95,7 +96,7 @@ def mixed_twin(model: nn.Sequential, inputs: Tensor, seed: int) -> nn.Sequential
     A neuron's scale can be moved to its outgoing weights at will. The two are made equal first, or
     the twin would depend on how training happened to divide them.
     """
-    reader = deepcopy(model.get_submodule("linear1"))
+    reader = cast(nn.Linear, deepcopy(model.get_submodule("linear1")))
     weight = reader.get_parameter("weight")
     spread, strength = model[:2](inputs).flatten(0, -2).std(dim=0), weight.norm(dim=0)
     live = spread * strength >= _LIVE * (spread * strength).max()

@@ -116,7 +116,7 @@ def summary_of(every: pd.DataFrame, target: float) -> Summary:
         f"Dense networks have a modularity of {scale['dense']['mean']:.2f}, where those built "
         f"mixed have {scale['built mixed']['mean']:.2f} and those built modular "
         f"{scale['built modular']['mean']:.2f}. Against dense, {'; '.join(answers)}.",
-        every.to_dict("records"),  # type: ignore[arg-type]
+        every.to_dict("records"),
         [_effects(effects, scale), _networks(table, kept, scale), _others(cells)],
         notes,
     )

@@ -112,7 +112,8 @@ def gain(runs: pd.DataFrame) -> Interval:
 
 
 def _shapes(real: pd.DataFrame, settings: Settings) -> Section:
-    hops, rows, lines, before = range(1, settings.most_hops + 1), [], [], None
+    hops, rows, lines = range(1, settings.most_hops + 1), [], []
+    before: pd.DataFrame | None = None
     for (layers, width, parameters), own in real.groupby(["layers", "width", "parameters"]):
         step = None if before is None else gain(pd.concat([before, own]))
         rows.append([layers, width, parameters, student_interval(own["accuracy"], SHARE), step])

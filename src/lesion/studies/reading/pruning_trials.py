@@ -164,11 +164,12 @@ class Shorten(Trial[Shortened]):
         rng, deleted = np.random.default_rng([self.seed, *self.method.encode()]), []
         for problem in track(self.teacher.drawn()[:count], self.label):
             chain = _chain(problem, self.teacher.largest)
-            if self.method in METHODS:
-                deleted.append(deletions(model, chain, self.method, self.keep, rng))
-            else:
-                order = planted_order(problem, self.method, rng)
-                deleted.append(order[: count_deleted(chain, self.keep)])
+            match self.method:
+                case "uniform again" | "words" | "subtotals":
+                    order = planted_order(problem, self.method, rng)
+                    deleted.append(order[: count_deleted(chain, self.keep)])
+                case _:
+                    deleted.append(deletions(model, chain, self.method, self.keep, rng))
         return Shortened(deleted=deleted)
 
 
