@@ -25,6 +25,8 @@ _FRAMES = ("The", "Now the", "Give the", "Here is the", "Next, the", "Name the")
 _CUES = ("colour", "side", "team", "sign")
 _ANSWERS = (("red", "blue"), ("left", "right"), ("north", "south"), ("hot", "cold"))
 _ITEMS_PER_STEP = 24
+# Steps and rate. No later layer amplifies what the last one writes, so it needs more of both.
+_EARLIER_LAYER, _LAST_LAYER = (100, 0.02), (400, 0.3)
 
 
 def new_skills(apart: bool, items: int, seed: int, by_noun: bool) -> dict[str, list[Item]]:
@@ -51,13 +53,14 @@ def new_skills(apart: bool, items: int, seed: int, by_noun: bool) -> dict[str, l
 
 
 def plant(
-    model: nn.Module, tasks: dict[str, Pairs], apart: bool, steps: int, seed: int
+    model: nn.Module, tasks: dict[str, Pairs], apart: bool, seed: int, in_last_layer: bool
 ) -> list[Mask]:
     """Train only the weights into and out of each task's neurons, which one layer in the later half
     holds. Returns the masks that remove them; together, the tasks have the same ones."""
     layout, rng = Mask.full(model).layout, np.random.default_rng(seed)
-    number = rng.integers(len(layout.sites) // 2, len(layout.sites) - 1)
-    site = layout.sites[number]
+    last = len(layout.sites) - 1
+    number = last if in_last_layer else rng.integers(len(layout.sites) // 2, last)
+    site, (steps, rate) = layout.sites[number], _LAST_LAYER if in_last_layer else _EARLIER_LAYER
     drawn = torch.from_numpy(rng.permutation(site.size))
     neurons = [drawn[:NEURONS], drawn[NEURONS : 2 * NEURONS] if apart else drawn[:NEURONS]]
     turn = 0
@@ -82,7 +85,7 @@ def plant(
             model,
             loss,
             lambda _: {"loss": 0},
-            Training.annealed(steps, 0.02, check_every=steps),
+            Training.annealed(steps, rate, check_every=steps),
             seed,
         )
     model.requires_grad_(False)

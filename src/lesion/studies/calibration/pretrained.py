@@ -28,7 +28,7 @@ _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_
 # The kinds of case whose tasks are one skill, in the order in which a run cycles through them.
 ONE_SKILL = (TOGETHER, *list(_DIVISIONS)[::-1][::2], TOGETHER, *list(_DIVISIONS)[::-1][1::2])
 
-_PLANTING_STEPS, _ATTEMPTS = 100, 6
+_ATTEMPTS = 6
 _LEARNED, _BROKEN = 0.9, 0.65
 # A run costs about as much as scoring its items this many times.
 _PASSES_PER_RUN = 35
@@ -85,12 +85,14 @@ class Pretrained(Trial[Case]):
             items = divided(*_DIVISIONS[self.kind], self.items, self.seed)
             return model, {name: Pairs(rows, tokenizer) for name, rows in items.items()}
         apart = self.kind == APART
-        for seed in range(_ATTEMPTS * self.seed, _ATTEMPTS * (self.seed + 1)):
+        seeds = range(_ATTEMPTS * self.seed, _ATTEMPTS * (self.seed + 1))
+        # Later layers can turn the neurons' mere means into the skill, which then outlives them.
+        for in_last_layer, seed in product((False, True), seeds):
             tuned, items = copy_of(model).float(), new_skills(apart, self.items, seed, self.by_noun)
             tasks = {name: Pairs(rows, tokenizer) for name, rows in items.items()}
-            if _took(tuned, tasks, plant(tuned, tasks, apart, _PLANTING_STEPS, seed), apart):
+            if _took(tuned, tasks, plant(tuned, tasks, apart, seed, in_last_layer), apart):
                 return tuned, tasks
-        raise LesionError(f"the skills didn't take in {_ATTEMPTS} attempts")
+        raise LesionError(f"the skills didn't take in {2 * _ATTEMPTS} attempts")
 
 
 def _took(model: nn.Module, tasks: dict[str, Pairs], masks: list[Mask], apart: bool) -> bool:
