@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -5,11 +6,13 @@ import torch
 
 from lesion import Mask, masked, read_table, score
 from lesion.runs.compute import Compute
+from lesion.runs.trials import Results
 from lesion.studies import runner
 from lesion.studies.calibration.families import FAMILIES, Specimen
 from lesion.studies.calibration.planting import new_skills
+from lesion.studies.calibration.pretrained import NOT_PLANTED, Case
 from lesion.studies.calibration.rates import is_false_positive
-from lesion.studies.calibration.study import CALIBRATION, plan
+from lesion.studies.calibration.study import CALIBRATION, Settings, plan, summarise
 
 
 def accuracies(specimen, without=None):
@@ -64,3 +67,16 @@ def test_skills_to_plant_are_balanced_and_share_no_noun(by_noun, groups):
     assert not nouns[0] & nouns[1]
     assert list(Counter(item["good"] for item in one).values()) == [100, 100]
     assert len({item["group"] for item in one}) == groups
+
+
+def test_rates_on_models_count_a_refusal_and_leave_out_what_was_never_planted(saved_model):
+    settings = Settings(variants=(), models=(str(saved_model),), one_skill=(4,), apart=(3,))
+    apart = [("double", "separate"), ("inconclusive", "unclear"), (NOT_PLANTED, "unclear")]
+    one = [("none", "shared"), ("none", "separate"), ("single", "nested"), ("at chance", "unclear")]
+    results = Results()
+    for trial, (verdict, relation) in zip(plan(settings, results), apart + one, strict=True):
+        results[trial] = Case(verdict=verdict, relation=relation)
+    summary = summarise(settings, results, None)
+    assert re.findall(r"\d/\d", summary.headline) == ["1/4", "1/4", "3/4", "1/2"]
+    assert summary.notes == ["Cases left out because their planting never took: 1."]
+    assert len(summary.table) == 7

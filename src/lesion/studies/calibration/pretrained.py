@@ -12,7 +12,7 @@ from lesion.discovery.ablations import ablated
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
 from lesion.dissociation.settings import ALGORITHM
-from lesion.errors import LesionError, LesionWarning
+from lesion.errors import LesionWarning
 from lesion.masks.mask import Mask
 from lesion.masks.state import copy_of
 from lesion.models.pinned import PinnedModel
@@ -23,7 +23,7 @@ from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.value import Value, added
 
-APART, TOGETHER = "planted apart", "planted together"
+APART, TOGETHER, NOT_PLANTED = "planted apart", "planted together", "not planted"
 _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_args(Skill))}
 # The kinds of case whose tasks are one skill, in the order in which a run cycles through them.
 ONE_SKILL = (TOGETHER, *list(_DIVISIONS)[::-1][::2], TOGETHER, *list(_DIVISIONS)[::-1][1::2])
@@ -35,7 +35,7 @@ _PASSES_PER_RUN = 35
 
 
 class Case(Value):
-    """`verdict` may also be "at chance". `crossing` is that of each task's blind knockout."""
+    """`verdict` may be "at chance" or `NOT_PLANTED`. `crossing` is each blind knockout's."""
 
     verdict: str
     relation: str = "unclear"
@@ -57,8 +57,10 @@ class Pretrained(Trial[Case]):
 
     def run(self, workspace: Workspace) -> Case:
         with warnings.catch_warnings(action="ignore", category=LesionWarning):
+            if (built := self.build(workspace.device)) is None:
+                return Case(verdict=NOT_PLANTED)
             try:
-                result = dissociate(*self.build(workspace.device), seed=self.seed, progress=False)
+                result = dissociate(*built, seed=self.seed, progress=False)
             except AtChance:
                 return Case(verdict="at chance")
         tasks = result.tasks.values()
@@ -78,7 +80,7 @@ class Pretrained(Trial[Case]):
         each = (time.monotonic() - started) / len(task)
         return Case(verdict="none"), each * 2 * self.items * _PASSES_PER_RUN
 
-    def build(self, device: torch.device) -> tuple[nn.Module, dict[str, Pairs]]:
+    def build(self, device: torch.device) -> tuple[nn.Module, dict[str, Pairs]] | None:
         """A planting that didn't take is drawn again, before any verdict has been seen."""
         model, tokenizer = self.model.load(device)
         if self.kind in _DIVISIONS:
@@ -92,7 +94,7 @@ class Pretrained(Trial[Case]):
             tasks = {name: Pairs(rows, tokenizer) for name, rows in items.items()}
             if _took(tuned, tasks, plant(tuned, tasks, apart, seed, in_last_layer), apart):
                 return tuned, tasks
-        raise LesionError(f"the skills didn't take in {2 * _ATTEMPTS} attempts")
+        return None
 
 
 def _took(model: nn.Module, tasks: dict[str, Pairs], masks: list[Mask], apart: bool) -> bool:

@@ -10,7 +10,7 @@ from lesion.dissociation.records import RelationName
 from lesion.report import figures
 from lesion.report.page import Section, Summary, Table
 from lesion.studies.calibration.families import FAMILIES, SIDES
-from lesion.studies.calibration.pretrained import APART, Case, Pretrained
+from lesion.studies.calibration.pretrained import APART, NOT_PLANTED, Case, Pretrained
 from lesion.studies.calibration.trials import VARIANTS, Examine, Examined
 
 
@@ -24,7 +24,9 @@ def on_models(cases: Mapping[Pretrained, Case]) -> Summary:
         {"model": trial.model.spec.name, "kind": trial.kind, "seed": trial.seed, **dict(found)}
         for trial, found in cases.items()
     ]
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(rows).loc[lambda every: every["verdict"] != NOT_PLANTED]
+    left_out = f"Cases left out because their planting never took: {len(rows) - len(table)}."
+    notes = [left_out] * (len(table) < len(rows))
 
     def flags(cases: pd.DataFrame) -> dict[str, pd.Series]:
         one, apart = cases[cases["kind"] != APART], cases[cases["kind"] == APART]
@@ -54,7 +56,7 @@ def on_models(cases: Mapping[Pretrained, Case]) -> Summary:
         "neurons of its own. Brackets are exact 95% intervals.",
         tables=[Table(["rate", *by_model], rates), Table(["case", *relations], kinds)],
     )
-    return Summary(f"Pretrained models: {', '.join(found)}.", rows, [section])
+    return Summary(f"Pretrained models: {', '.join(found) or 'no case'}.", rows, [section], notes)
 
 
 def on_networks(networks: Mapping[Examine, Examined]) -> Summary:

@@ -103,13 +103,14 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
         " ".join(part.headline for part in parts) or "No trial finished.",
         [row for part in parts for row in part.table],
         [section for part in parts for section in part.sections],
+        [note for part in parts for note in part.notes],
     )
 
 
 _PRETRAINED: dict[str, Any] = {
     "models": ("EleutherAI/pythia-70m", "distilbert/distilgpt2"),
-    "one_skill": (34, 6),
-    "apart": (16, 4),
+    "one_skill": (35, 6),
+    "apart": (18, 4),
 }
 
 CALIBRATION = Study(
