@@ -56,7 +56,9 @@ def test_the_log_rank_test_gives_a_value_worked_out_by_hand():
     # At the three events, the first group is 2 of 4, 1 of 3 and 0 of 1 of those still running.
     first, second = ([1, 3], [True, False]), ([2, 4], [True, True])
     excess, variance = 1 - (1 / 2 + 1 / 3), 1 / 4 + 2 / 9
-    assert comparison.excess_events(first, second) == pytest.approx(excess)
+    assert math.log(comparison.hazard_ratio(first, second)["mean"]) == pytest.approx(
+        excess / variance
+    )
     assert comparison.log_rank(first, second) == pytest.approx(
         stats.chi2.sf(excess**2 / variance, 1)
     )
@@ -64,7 +66,20 @@ def test_the_log_rank_test_gives_a_value_worked_out_by_hand():
 
 @pytest.mark.parametrize("second", [([3], [False]), ([3], [True]), ([], [])])
 def test_the_log_rank_test_needs_an_event_that_either_group_could_have_had(second):
-    assert math.isnan(comparison.log_rank(([3], second[1] or [True]), second))
+    first = ([3], second[1] or [True])
+    assert math.isnan(comparison.log_rank(first, second))
+    assert math.isnan(comparison.hazard_ratio(first, second)["mean"])
+
+
+def test_the_hazard_ratio_covers_a_planted_one_and_agrees_with_the_log_rank_test_under_ties():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        times = [np.ceil(rng.exponential(mean, 30)) for mean in (10, 20)]
+        groups = [(own.clip(max=20), own <= 20) for own in times]
+        ratio = comparison.hazard_ratio(*groups)
+        covered.append(ratio["low"] < 20 / 10 < ratio["high"])
+        assert (ratio["low"] < 1 < ratio["high"]) == (comparison.log_rank(*groups) > 0.05)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.04)
 
 
 @pytest.mark.parametrize(

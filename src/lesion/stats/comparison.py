@@ -78,11 +78,22 @@ def log_rank(first: Times, second: Times) -> float:
         return np.nan
 
 
-def excess_events(first: Times, second: Times) -> float:
-    """The first group's events, less those expected if both had one hazard. Above 0 is sooner."""
+def hazard_ratio(first: Times, second: Times) -> Interval:
+    """How many times as fast the first group's events come, by Peto's estimate.
+
+    Unlike Cox's, it is finite when all of one group come first, and its 95% interval leaves out 1
+    just when `log_rank` is under 0.05. It is rough for ratios far from 1.
+    """
     times, happened, in_first = _pooled(first, second)
-    expected = sum(in_first[times >= time].mean() for time in times[happened])
-    return float(in_first[happened].sum() - expected)
+    excess, variance = float(in_first[happened].sum()), 0.0
+    for time, events in zip(*np.unique(times[happened], return_counts=True), strict=True):
+        at_risk = in_first[times >= time]
+        excess -= events * at_risk.mean()
+        variance += events * at_risk.var() * (len(at_risk) - events) / max(len(at_risk) - 1, 1)
+    if not variance:
+        return {"mean": np.nan, "low": np.nan, "high": np.nan}
+    low, high = np.exp(stats.norm.interval(0.95, excess / variance, variance**-0.5)).tolist()
+    return {"mean": float(np.exp(excess / variance)), "low": low, "high": high}
 
 
 def log_rank_power(events: int, hazard_ratio: float) -> float:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from lesion.report.page import p_value
+from lesion.report.page import cell, p_value
 from lesion.stats import comparison
 from lesion.studies.curriculum.paper import HAZARD_RATIO, PRIMARY, RATES
 from lesion.studies.curriculum.table import escape_times
@@ -19,11 +19,11 @@ def decide(table: pd.DataFrame) -> str:
     seeds = len({*biregular["seed"]} & {*bernoulli["seed"]})
     escapes = int(biregular["escaped"].sum() + bernoulli["escaped"].sum())
     times = escape_times(biregular), escape_times(bernoulli)
-    p = comparison.log_rank(*times)
+    p, ratio = comparison.log_rank(*times), comparison.hazard_ratio(*times)
 
     if seeds < _LEAST_SEEDS:
         answer = f"This run can't tell: it has {seeds} of the {_LEAST_SEEDS} seeds that it needs."
-    elif p < 0.05 and comparison.excess_events(*times) > 0:
+    elif p < 0.05 and ratio["mean"] > 1:
         answer = f"Reproduced: biregular networks escape sooner (p = {p_value(p)})."
     elif p < 0.05:
         answer = f"Not reproduced: Bernoulli networks escape sooner (p = {p_value(p)})."
@@ -34,8 +34,9 @@ def decide(table: pd.DataFrame) -> str:
     if not seeds:
         return answer
     return (
-        f"{answer} At the paper's hazard ratio of {HAZARD_RATIO:.1f}, {escapes} escapes give the "
-        f"log-rank test a power of about {comparison.log_rank_power(escapes, HAZARD_RATIO):.0%}. "
+        f"{answer} The hazard ratio of biregular to Bernoulli networks is {cell(ratio)}. "
+        f"At the paper's, which is {HAZARD_RATIO:.1f}, {escapes} escapes give the log-rank test a "
+        f"power of about {comparison.log_rank_power(escapes, HAZARD_RATIO):.0%}. "
         f"At the paper's rates of escape, {seeds} seeds give Fisher's test a power of "
         f"{comparison.fisher_power(seeds, *RATES):.0%}."
     )
