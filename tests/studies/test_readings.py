@@ -10,7 +10,7 @@ from lesion.studies.subroutines.masks import Network, Searched
 from lesion.studies.subroutines.networks import Architecture
 from lesion.studies.subroutines.plan import Plan, difference, mended_merit, published_merit
 from lesion.studies.subroutines.readings import ablation_gap, effects, read
-from lesion.studies.subroutines.selection import ways
+from lesion.studies.subroutines.selection import WAYS, section, ways
 from lesion.studies.subroutines.settings import Language
 
 RUNS = pd.DataFrame(
@@ -50,6 +50,16 @@ def test_one_base_model_gives_no_p():
     one = RUNS[RUNS["base_seed"] == 0]
     assert np.isnan(effects(one)[1].p_normal)
     assert np.isnan(ablation_gap(one, one.assign(trained=False, d_ablated=0.3)).p_normal)
+
+
+def test_a_mask_that_fails_its_subroutine_is_left_out_of_what_makes_the_effect():
+    table = RUNS.assign(reading="mended", mask_seed=[0, 1, 2] * 3, setting="s")
+    table = table.assign(**dict.fromkeys(WAYS, -0.1), d_ablated=-0.1)
+    failing = table.assign(subroutine="other", does_subroutine=False, d_ablated=-0.7)
+    failing[[*WAYS]] = np.nan
+    means, winners = section(pd.concat([table, failing], ignore_index=True)).tables
+    assert [row[1]["mean"] for row in means.rows] == pytest.approx([-0.1] * 6)
+    assert winners.rows == [["m", "s", 3]]
 
 
 def test_holm_counts_a_missing_test_in_the_family():

@@ -42,13 +42,14 @@ def ways(grid: Mapping[FindMask, Searched], gate: float) -> dict[str, float]:
 
 def section(table: pd.DataFrame) -> Section:
     mended = table[table["reading"] == "mended"]
-    first = mended["mask_seed"] == 0
+    first = mended["does_subroutine"] & (mended["mask_seed"] == 0)
+    fresh = mended["does_subroutine"] & (mended["mask_seed"] != 0)
     groups = {
         f"{model}, {'trained' if trained else 'untrained'}": rows
         for (model, trained), rows in mended.groupby(["model", "trained"], sort=False)
     }
     rows = [[name, *(_mean(own, way) for own in groups.values())] for way, name in WAYS.items()]
-    for name, seeds in (("that mask", first), ("its setting with fresh mask seeds", ~first)):
+    for name, seeds in (("that mask", first), ("its setting with fresh mask seeds", fresh)):
         means = (_mean(own[seeds[own.index]], "d_ablated") for own in groups.values())
         rows.append([f"{name}, on the test set", *means])
     winners = mended[first & mended["trained"]].value_counts(["model", "setting"]).reset_index()
