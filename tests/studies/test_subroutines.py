@@ -227,9 +227,14 @@ def test_the_winner_of_a_race_is_a_trial_of_the_whole_grid(tmp_path):
 
 def test_short_searches_travel_as_far_and_a_run_is_kept_as_a_table(tmp_path, capsys):
     flags = {"mask_epochs": "6", "short_steps": "2", "short_batch_size": "32"}
-    _, table = smoke("language", tmp_path / "run", **flags)
+    _, table = smoke("language", tmp_path / "run", short_penalty="1e-5", **flags)
     full = table["reading"] == "full length"
-    assert table[full][["base_seed", "trained"]].to_numpy().tolist() == [[0, True]] * 2
+    assert table[full][["subroutine", "base_seed", "trained"]].to_numpy().tolist() == [
+        ["subject", 0, True]
+    ]
+    records = [tmp_path / "run" / "trials" / key / "trial.json" for key in table["trial"]]
+    penalties = [json.loads(record.read_text())["settings"]["penalty"] for record in records]
+    assert penalties == np.where(full, 2e-6, 1e-5).tolist()
     assert set(table[full]["setting"]) == {"start -1, rate 0.01, score 0"}
     assert set(table[~full]["setting"]) == {"start -1, rate 0.03, score 0"}
 
@@ -241,6 +246,26 @@ def test_short_searches_travel_as_far_and_a_run_is_kept_as_a_table(tmp_path, cap
     tabulate([str(kept)])
     assert capsys.readouterr().out == printed
     assert "agreement: verb" in kept.with_suffix(".svg").read_text("utf-8")
+
+    _, piece = smoke("language", tmp_path / "piece", tasks="anaphora-pl", base_seeds="1")
+    tabulate([str(kept), str(tmp_path / "piece"), str(tmp_path / "run")])
+    rows = pd.read_csv(kept)["task"].value_counts().to_dict()
+    assert rows == {"agreement-sg": len(table), "anaphora-pl": len(piece)}
+
+
+@pytest.mark.parametrize("flushed", [False, True])
+def test_denormals_are_flushed_only_during_a_search(flushed):
+    def is_flushed():
+        return float(torch.tensor(1e-30) * 1e-10) == 0
+
+    if not torch.set_flush_denormal(flushed):
+        pytest.skip("this processor can't flush denormals")
+    try:
+        with masks._without_denormals():
+            assert is_flushed()
+        assert is_flushed() == flushed
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def test_matched_images_come_in_parts_that_share_no_image_and_no_block(tmp_path, monkeypatch):

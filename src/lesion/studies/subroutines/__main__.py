@@ -21,6 +21,7 @@ _COLUMNS = [
     *("ablated_target", "ablated_other", "d_random", "paper_d_subnetwork", "paper_d_ablated"),
     *(*WAYS, "verdict", "relation"),
 ]
+_PIECE = ["model", "task"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,14 +29,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _updated(path: Path, folders: Sequence[Path]) -> pd.DataFrame:
-    """A table holds one run, since Holm's correction goes over all of its subroutines."""
-    if len(folders) > 1:
-        raise LesionError("give each run a table of its own")
+    """A run replaces the rows of its own models and tasks, so that a table can grow by pieces."""
     for folder in folders:
         if not (rows := measurements(Plan(*stored_run(folder, VISION, LANGUAGE)))):
             raise LesionError(f"{folder} has no mask that was scored yet")
-        text = pd.DataFrame(rows)[_COLUMNS].round(3).to_csv(index=False, lineterminator="\n")
-        write_atomically(path, text)
+        table = pd.DataFrame(rows)[_COLUMNS].round(3)
+        if path.exists():
+            kept = _read(path).set_index(_PIECE)
+            others = kept[~kept.index.isin(table.set_index(_PIECE).index)].reset_index()
+            table = pd.concat([others, table])[_COLUMNS]
+        write_atomically(path, table.to_csv(index=False, lineterminator="\n"))
+    return _read(path)
+
+
+def _read(path: Path) -> pd.DataFrame:
     try:
         return pd.read_csv(path, usecols=_COLUMNS)
     except ValueError as error:

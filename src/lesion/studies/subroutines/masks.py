@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -64,6 +65,17 @@ def frozen_at(network: Network, start: int, workspace: Workspace) -> FrozenNetwo
     """A worker keeps the last one, since trials on the same one come in a row."""
     model = network.load(workspace)
     return FrozenNetwork(model, network.architecture, network.data, start, workspace)
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Weights behind an all but closed gate are denormal, and make a CPU four times slower."""
+    flushed_before = bool(torch.tensor(torch.finfo().tiny) / 2 == 0)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed_before)
 
 
 class Alone(Value):
@@ -132,7 +144,7 @@ class MaskSearch(Trial[R]):
             return partial(task.loss, rows=task.batch(size, rng))
 
         objective = Subnetwork(draw_loss, self.penalty)
-        with cache.replaying():
+        with cache.replaying(), _without_denormals():
             found = search(frozen.model, layout, objective, self.search, self.seed, self.label)
         mask = Mask(layout, found.scores > 0)
         if self.network.pruning is None:

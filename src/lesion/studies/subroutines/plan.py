@@ -213,7 +213,7 @@ class Plan:
                 grid = [winner]
             if mended := self._best(grid, lambda t: mended_merit(results[t], settings.gate)):
                 self._measure("mended", model, mended, grid)
-                is_first = (model, base.data.task, base.seed) == self._first
+                is_first = (model, base.data.task, base.seed, rule) == self._first
                 if settings.short_steps and is_first and network is trained:
                     self._measure("full length", model, at_full_length[mended])
             if network is trained and (
@@ -226,12 +226,16 @@ class Plan:
             self.verdicts += [(model, done) for done in self._done([judge])]
 
     @property
-    def _first(self) -> tuple[str, str, int]:
-        return self.settings.models[0], self.settings.tasks[0], 0
+    def _first(self) -> tuple[str, str, int, str]:
+        return self.settings.models[0], self.settings.tasks[0], 0, "a"
 
     def _short(self, trial: FindMask) -> FindMask:
-        steps, batch_size = self.settings.short_steps, self.settings.short_batch_size
-        return trial.shortened(steps, batch_size) if steps else trial
+        settings = self.settings
+        if not settings.short_steps:
+            return trial
+        short = trial.shortened(settings.short_steps, settings.short_batch_size)
+        penalty = settings.short_penalty
+        return short if penalty is None else short.changed(penalty=penalty)
 
     def _measure(
         self, reading: ReadingName, model: str, winner: FindMask, grid: Sequence[FindMask] = ()

@@ -83,5 +83,5 @@ def _full_length(table: pd.DataFrame) -> list[Table]:
         for row in shown.itertuples()
     ]
     columns = ["task", "subroutine", "setting", "mask seed", "length", "kept", "D sub", "D ablated"]
-    caption = "The first base model's best settings, searched again at full length."
+    caption = "The best setting of the first subroutine, searched again at full length."
     return [Table(columns, rows, caption)] if rows else []

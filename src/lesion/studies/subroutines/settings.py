@@ -46,6 +46,7 @@ class Settings(Value):
     penalty: float = Field(default=1e-8, ge=0)
     short_steps: int = added(0, ge=0)
     short_batch_size: Count = added(64)
+    short_penalty: Annotated[float, Field(ge=0)] | None = added(None)
     race: bool = added(False)
     pruned: bool = False
 
