@@ -68,7 +68,8 @@ def test_depth_recovers_a_planted_gain_and_names_what_was_not_trained_well():
     assert "changes by 0.20 [0.18, 0.22]. The best mean is at depth 4" in summary.headline
     assert len(summary.notes) == 1
     edge, improving = depth_summary(best_rate=0.1, from_longer=0.05).notes[1:]
-    assert ("edge" in edge, "still rises" in improving) == (True, True)
+    assert edge == "At depth 1 and 4, the best rate lies at an edge of those tried."
+    assert "still rises" in improving
     for broken in ({"positive": 0.0}, {"negative": 0.1}):
         assert depth_summary(**broken).headline.startswith("This run can't answer")
 

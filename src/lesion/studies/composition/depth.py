@@ -7,6 +7,7 @@ from typing import get_args
 import pandas as pd
 from pydantic import Field, PositiveFloat
 
+from lesion.dissociation.relations import listed
 from lesion.errors import LesionError
 from lesion.report.figures import Line, line_panels
 from lesion.report.page import Section, Summary, Table, cell
@@ -136,11 +137,15 @@ def _training(tuning: pd.DataFrame, settings: Settings) -> tuple[Section, list[s
     both = longer.merge(usual, on=["layers", "learning_rate"], suffixes=("_longer", ""))
     both = both.set_index("layers")
     best, more = both["learning_rate"], both["accuracy_longer"] - both["accuracy"]
-    cautions = []
-    if at_edge := best.index[best.isin(losses.columns[[0, -1]])].tolist():
-        cautions.append(f"At {at_edge} layers, the best rate lies at an edge of those tried.")
-    if improving := more.index[more > _SETTLED].tolist():
-        cautions.append(f"At {improving} layers, accuracy still rises with more steps.")
+    doubts = {
+        "the best rate lies at an edge of those tried": best.isin(losses.columns[[0, -1]]),
+        "accuracy still rises with more steps": more > _SETTLED,
+    }
+    cautions = [
+        f"At depth {listed([str(layers) for layers in both.index[applies]])}, {doubt}."
+        for doubt, applies in doubts.items()
+        if applies.any()
+    ]
     columns = ["layers", *(f"rate {rate:g}" for rate in losses.columns)]
     rows = [
         [layers, *(f"{loss:.3g}" for loss in own), f"{best[layers]:g}", more[layers]]
