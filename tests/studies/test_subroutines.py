@@ -234,7 +234,7 @@ def test_short_searches_travel_as_far_and_a_run_is_kept_as_a_table(tmp_path, cap
     ]
     records = [tmp_path / "run" / "trials" / key / "trial.json" for key in table["trial"]]
     penalties = [json.loads(record.read_text())["settings"]["penalty"] for record in records]
-    assert penalties == np.where(full, 2e-6, 1e-5).tolist()
+    assert penalties == np.where(full | ~table["trained"], 2e-6, 1e-5).tolist()
     assert set(table[full]["setting"]) == {"start -1, rate 0.01, score 0"}
     assert set(table[~full]["setting"]) == {"start -1, rate 0.03, score 0"}
 
@@ -247,7 +247,9 @@ def test_short_searches_travel_as_far_and_a_run_is_kept_as_a_table(tmp_path, cap
     assert capsys.readouterr().out == printed
     assert "agreement: verb" in kept.with_suffix(".svg").read_text("utf-8")
 
-    _, piece = smoke("language", tmp_path / "piece", tasks="anaphora-pl", base_seeds="1")
+    flags |= {"tasks": "anaphora-pl", "base_seeds": "1", "short_check": "false"}
+    _, piece = smoke("language", tmp_path / "piece", **flags)
+    assert set(piece["reading"]) == {"published", "mended"}
     tabulate([str(kept), str(tmp_path / "piece"), str(tmp_path / "run")])
     rows = pd.read_csv(kept)["task"].value_counts().to_dict()
     assert rows == {"agreement-sg": len(table), "anaphora-pl": len(piece)}

@@ -214,13 +214,14 @@ class Plan:
             if mended := self._best(grid, lambda t: mended_merit(results[t], settings.gate)):
                 self._measure("mended", model, mended, grid)
                 is_first = (model, base.data.task, base.seed, rule) == self._first
-                if settings.short_steps and is_first and network is trained:
+                if settings.short_steps and settings.short_check and is_first and network.base:
                     self._measure("full length", model, at_full_length[mended])
             if network is trained and (
                 best := self._best(grid, lambda t: published_merit(results[t], settings.gate))
             ):
                 self._measure("published", model, best)
-                self._measure("published", model, best.changed(network=untrained))
+                control = best.changed(network=untrained, penalty=settings.penalty)
+                self._measure("published", model, control)
         if settings.verdict_steps:
             judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
             self.verdicts += [(model, done) for done in self._done([judge])]
@@ -235,7 +236,10 @@ class Plan:
             return trial
         short = trial.shortened(settings.short_steps, settings.short_batch_size)
         penalty = settings.short_penalty
-        return short if penalty is None else short.changed(penalty=penalty)
+        # An untrained network's loss is all but flat, so a higher penalty leaves it no weight.
+        if penalty is None or trial.network.base is None:
+            return short
+        return short.changed(penalty=penalty)
 
     def _measure(
         self, reading: ReadingName, model: str, winner: FindMask, grid: Sequence[FindMask] = ()

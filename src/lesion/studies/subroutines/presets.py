@@ -125,8 +125,8 @@ LANGUAGE = Study(
             logit_scale=4,
             good_enough=0.99,
             mask_seeds=2,
-            mask_items=1280,
-            mask_batch_size=32,
+            # The published 3,600 steps, on fewer sentences.
+            mask_epochs=144,
             short_steps=30,
             short_batch_size=32,
             short_penalty=3e-7,

@@ -47,6 +47,7 @@ class Settings(Value):
     short_steps: int = added(0, ge=0)
     short_batch_size: Count = added(64)
     short_penalty: Annotated[float, Field(ge=0)] | None = added(None)
+    short_check: bool = added(True)
     race: bool = added(False)
     pruned: bool = False
 
