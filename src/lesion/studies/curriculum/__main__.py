@@ -20,7 +20,7 @@ from lesion.studies.docs_table import command, stored_run
 _MAY_DIFFER = {
     *("seeds", "dense_seeds", "first_seed", "stack", "seed_by_seed", "verdict_items"),
     *("wirings", "sparsities", "extra_wirings", "frozen_wirings", "extra_seeds"),
-    *("first_steps", "second_steps", "stop_at", "check_every", "compiled"),
+    *("first_steps", "second_steps", "stop_at", "check_every", "compiled", "bfloat16"),
 }
 
 
