@@ -14,12 +14,63 @@ Verdict = Literal["double", "single", "none", "inconclusive"]
 RelationName = Literal["separate", "nested", "overlapping", "shared", "unclear"]
 
 
+class Rule(Value):
+    """One threshold that a run was judged by, and the sentence of its Methods that states it."""
+
+    value: float
+    text: str
+
+
 class Baseline(Value):
-    """The intact model on one task: its `accuracy`, against `chance`, on so many `items`."""
+    """The intact model on one task: its `accuracy`, against `chance`, on so many `items`.
+
+    `stand_in` is what a removed unit took on these items, and `no_twins` says why that wasn't a
+    twin's value. The mean `margin` falls to `floor` on the twins. `shown` is an item as the model
+    read it, and `shown_twin` its twin. `wordings` counts the task's templates.
+    """
 
     chance: float
     accuracy: Interval
     items: int
+    stand_in: Literal["twin", "mean", "zero"] | None = None
+    no_twins: str | None = None
+    margin: float | None = None
+    floor: float | None = None
+    shown: str | None = None
+    shown_twin: str | None = None
+    wordings: int | None = None
+
+
+class CurvePoint(Value):
+    """The top `size` units of a task's ranking, on held-out items, as shares of the margin.
+
+    `necessity` is lost when they are taken out, and `sufficiency` is regained when only they are
+    put back. Above 1 they overshoot. Random units were tried at some of the sizes.
+    """
+
+    size: int
+    necessity: Interval
+    sufficiency: Interval
+    random_necessity: float | None = None
+    random_sufficiency: float | None = None
+
+
+class Said(Value):
+    """The model's first choice of token for one item, `intact` and under a knockout."""
+
+    text: str
+    right: str
+    intact: str
+    ablated: str
+
+
+class FirstChoice(Value):
+    """How often the likeliest token of the whole vocabulary is right, on so many `items`."""
+
+    items: int
+    intact: float
+    ablated: float
+    examples: list[Said]
 
 
 class Cut(Value):
@@ -74,6 +125,7 @@ class SavedMask(Value):
     accuracy: dict[str, float] | None = None
     curve: list[Cut] | None = None
     random: list[Cut] | None = None
+    margin_loss: dict[str, Interval] | None = None
 
 
 class Control(Value):
@@ -123,6 +175,8 @@ class UnitExample(Value):
     text: str
     intact: float
     ablated: float
+    # The token at which the unit matters most.
+    token: str | None = None
 
 
 class TaskResult(Value):
@@ -154,6 +208,18 @@ class TaskResult(Value):
     blind: Blind | None = None
     transfer: Transfer | None = None
     examples: list[UnitExample] | None = None
+    # The curves over size, and the sizes at which each reaches 80%, if it does.
+    points: list[CurvePoint] | None = None
+    needed_size: int | None = None
+    enough_size: int | None = None
+    # For each task, the share of its margin that comes back with this knockout's units alone.
+    carries: dict[str, Interval] | None = None
+    # The share of the knockout's effect that lies in each kind of unit, such as "head".
+    kinds: dict[str, float] | None = None
+    # The loss of margin in a wording that the search never saw; None with only one wording.
+    unseen_wording: Interval | None = None
+    # For each task of a language model, under this knockout.
+    first_choice: dict[str, FirstChoice] | None = None
 
 
 class Relation(Value):
@@ -167,6 +233,46 @@ class Relation(Value):
     sentence: str
     dependent: str | None
     reasons: list[str]
+
+
+class OwnError(Value):
+    """The loss of margin against each part's `bad_PART` answer, when one part is removed.
+
+    It is `specific` if that part's own error grows and the others don't; None if unclear.
+    """
+
+    margin_loss: dict[str, Interval]
+    specific: bool | None
+
+
+class Part(Value):
+    """Whether a composite uses a part, whose `size` units were found on the part's own items.
+
+    Taking them out costs the part `own_loss` and the composite `loss`, where random units cost it
+    `random` and as many of the composite's own best units `best`. Putting only them back regains
+    `regained` of the composite. `likeness` is the cosine between the two tasks' effects.
+    """
+
+    use: Literal["used", "unused", "unclear"]
+    sentence: str
+    size: int
+    kinds: dict[str, float]
+    own_loss: Interval
+    loss: Interval
+    random: float
+    best: float
+    regained: Interval
+    likeness: float
+    own_error: OwnError | None = None
+
+
+class Explained(Value):
+    """The composite's loss of margin without all used parts' units `together`, what it `regained`
+    from them alone, and its loss without the units of its own knockout that lie in no part."""
+
+    together: Interval
+    regained: Interval
+    own_units: Interval
 
 
 class UnderAblation(Value):

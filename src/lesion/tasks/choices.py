@@ -16,7 +16,7 @@ from lesion.tasks.batching import common_length
 from lesion.tasks.contents import digest_of
 from lesion.tasks.item_file import CHOICES, PAIRS, TWO_PROMPTS, Source, read_items
 from lesion.tasks.items import Item
-from lesion.tasks.language import summed
+from lesion.tasks.language import Term, summed
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.passes import Traits, traits_of
 from lesion.tasks.prompts import joined
@@ -24,18 +24,21 @@ from lesion.tasks.scorers import Encoded, Scorer, scorer_for
 from lesion.tasks.shortcuts import Shortcuts
 from lesion.tasks.vocabulary import readable
 
+Comparisons = list[list[Term]]
+
 
 def margins_together(model: nn.Module, entries: Sequence[tuple[Choices, int]]) -> Tensor:
     """Rows of several tasks in one pass: a few short items alone leave a processor half idle."""
-    items = [task._encoded(model, row) for task, row in entries]
-    differences = summed(
-        model,
-        (scorer.difference(right, wrong) for scorer, (right, *rest) in items for wrong in rest),
-    )
+    return margins_of(model, [task.comparisons(model, row) for task, row in entries])
+
+
+def margins_of(model: nn.Module, items: Sequence[Comparisons]) -> Tensor:
+    """Each item's margin: the least of its sums."""
+    differences = summed(model, (terms for item in items for terms in item))
     if len(differences) == len(items):
         return differences
-    # A row for each item; one with fewer options than the others repeats its last.
-    counts = np.array([len(options) - 1 for _, options in items])[:, None]
+    # A row for each item; one with fewer sums than the others repeats its last.
+    counts = np.array([len(item) for item in items])[:, None]
     table = counts.cumsum(axis=0) - counts + np.minimum(np.arange(counts.max()), counts - 1)
     return differences[sent(table, differences.device)].amin(dim=1)
 
@@ -65,6 +68,7 @@ class Choices:
         self._items = self._as_items(items)
         self._by_traits: dict[Traits, tuple[Scorer, list[list[Encoded]]]] = {}
         self.groups = [item.group for item in self._items]
+        self.wordings = [item.wording for item in self._items]
         self.answers = list(map(_answer, self._items))
         self.texts = [_text(item, self._options.join) for item in self._items]
         self.chances = [1 / len(item.answers) for item in self._items]
@@ -93,6 +97,23 @@ class Choices:
     @Shortcuts(replayable=True, together=margins_together)
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
         return margins_together(model, [(self, row) for row in rows])
+
+    def comparisons(self, model: nn.Module, row: int) -> Comparisons:
+        """For each wrong option, the terms that add up to the right one's lead over it."""
+        scorer, (right, *rest) = self._encoded(model, row)
+        return [scorer.difference(right, wrong) for wrong in rest]
+
+    @property
+    def items(self) -> list[Item]:
+        return list(self._items)
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._tokenizer
+
+    def with_items(self, items: Sequence[Item]) -> Choices:
+        """Other items, put to the model in the same way."""
+        return Choices(items, self._tokenizer, **self._options.wording)
 
     def show(self, model: nn.Module, row: int) -> str:
         """An item as `model` reads it, token by token, with the scored tokens in brackets."""

@@ -114,7 +114,7 @@ class Texts:
             self._require_fit(model)
             self._pads[kind] = self._can_pad(model, pick)
         budget = budget_for(device_of(model)) if self._pads[kind] else _ONE_A_PASS
-        groups = list(by_length(range(len(rows)), lambda at: (self._length(rows[at]),), budget))
+        groups = list(by_length(range(len(rows)), lambda at: (self.length(rows[at]),), budget))
         pieces = [self._pass(model, [rows[at] for at in group], pick) for group in groups]
         return torch.cat(pieces)[sent(np.argsort(np.concatenate(groups)), pieces[0].device)]
 
@@ -124,11 +124,11 @@ class Texts:
     def show(self, row: int) -> str:
         return " ".join(map(repr, readable(self._tokenizer, self._encoded[row]["input_ids"])))
 
-    def _length(self, row: int) -> int:
+    def length(self, row: int) -> int:
         return len(self._encoded[row]["input_ids"])
 
     def _pass(self, model: nn.Module, rows: list[int], pick: Pick) -> Tensor:
-        width, device = max(map(self._length, rows)), device_of(model)
+        width, device = max(map(self.length, rows)), device_of(model)
 
         def column(name: str) -> Tensor:
             fill = self._tokenizer.pad_token_id if name == "input_ids" else 0
@@ -139,7 +139,7 @@ class Texts:
             names = [
                 ((row, position), at * width + position)
                 for at, row in enumerate(rows)
-                for position in range(self._length(row))
+                for position in range(self.length(row))
             ]
             return Pass(self, (len(rows), width), names)
 
@@ -158,7 +158,7 @@ class Texts:
         known = getattr(model.config.get_text_config(), "pad_token_id", None)
         if self._tokenizer.pad_token_id is None or known is None:
             return False
-        rows = [extreme(range(len(self._texts)), key=self._length) for extreme in (min, max)]
+        rows = [extreme(range(len(self._texts)), key=self.length) for extreme in (min, max)]
         with frozen(model), torch.no_grad():
             plain = torch.cat([self._pass(model, [row], pick) for row in rows])
             return only_rounding(plain, self._pass(model, rows, pick))

@@ -78,10 +78,18 @@ class Classify:
 
     @Shortcuts(replayable=True)
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        logits, labels = self._run(model, rows)
-        right = labels[:, None]
+        return self.margins_on(model, rows, rows)
+
+    def margins_on(self, model: nn.Module, rows: Sequence[int], inputs: Sequence[int]) -> Tensor:
+        """The margins of the labels of `rows`, when the model is given the rows `inputs`."""
+        logits = self._run(model, inputs)[0]
+        right = sent(self.labels[np.array(rows)], logits.device)[:, None]
         best_other = logits.scatter(1, right, -torch.inf).amax(dim=1)
         return logits.gather(1, right)[:, 0] - best_other
+
+    def length_of(self, row: int) -> int:
+        """A text's number of tokens, or 0 where all inputs have one shape."""
+        return self._inputs.length(row) if isinstance(self._inputs, Texts) else 0
 
     def losses(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
         """Each item's cross-entropy."""

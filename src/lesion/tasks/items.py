@@ -18,7 +18,10 @@ _ATTACHED = re.compile(r"[,;:!?]|\.(?!\w)|(n?['\u2019](s|t|d|m|ll|re|ve))\b")
 class Item:
     """Options, the right one first. Each is a prompt and its answer, exactly as they were typed.
 
-    `names` says what to call each option in a message, and `where` the item.
+    `names` says what to call each option in a message, and `where` the item. The first `rights`
+    options are right, and there may be no others. `twin` is the prompt that stands in for this
+    one, and `wording` names its template. `part_errors` has, for some parts of a composite skill,
+    the answer in which only that part is wrong.
     """
 
     prompts: tuple[str, ...]
@@ -26,6 +29,10 @@ class Item:
     names: tuple[str, ...]
     group: str
     where: str
+    rights: int = 1
+    twin: str | None = None
+    wording: str | None = None
+    part_errors: tuple[tuple[str, str], ...] = ()
 
     @property
     def prompt(self) -> str:
