@@ -9,10 +9,11 @@ from scipy import stats
 from lesion import LesionError
 from lesion.stats import comparison
 from lesion.studies.curriculum.arithmetic import Network
-from lesion.studies.curriculum.decision import decide
+from lesion.studies.curriculum.decision import decide, smallest_visible
 from lesion.studies.curriculum.paper import HAZARD_RATIO, RATES
 from lesion.studies.curriculum.plan import Run
 from lesion.studies.curriculum.results import Curves, Graph
+from lesion.studies.curriculum.summary import findings
 from lesion.studies.curriculum.table import measure, read_rows, second_phases, write_rows
 
 GRAPH = Graph(second_singular_value=2, margin=0, isolated_per_block=0)
@@ -104,9 +105,10 @@ def test_the_log_rank_test_has_its_power_and_its_level(rates, ends, expected, wi
     [
         (range(1, 11), range(11, 21), "Reproduced"),
         (range(11, 21), range(1, 11), "Not reproduced: Bernoulli"),
-        (range(1, 21, 2), range(2, 21, 2), "Not reproduced: neither"),
-        (range(17, 27), range(18, 28), "This run can't tell: it has 7 of the 15 escapes"),
-        (range(21, 31), range(21, 31), "This run can't tell: it has 0 of the 15 escapes"),
+        (range(1, 17), range(2, 18), "Not reproduced: neither"),
+        (range(1, 17), range(2, 17), "This run can't tell: it has 31 of the 32 escapes"),
+        (range(17, 27), range(18, 28), "This run can't tell: it has 7 of the 32 escapes"),
+        (range(21, 31), range(21, 31), "This run can't tell: it has 0 of the 32 escapes"),
         (range(1, 10), range(11, 21), "This run can't tell: it has 9 of the 10 seeds"),
         (range(1, 11), [], "This run can't tell: it has 0 of the 10 seeds"),
     ],
@@ -118,6 +120,17 @@ def test_the_answer_follows_the_planted_times_to_escape(biregular, bernoulli, ex
         for seed, time in enumerate(times)
     ]
     assert decide(second_phases(rows)).startswith(expected)
+
+
+def test_the_deciding_test_censors_a_stopped_run_and_keeps_its_seed():
+    escaped = [row([1.0], [1 + seed], "biregular", seed) for seed in range(10)]
+    stopped = [row([0.4], [15], "bernoulli", seed) for seed in range(10)]
+    table = second_phases(run.changed(seed_finished=False) for run in escaped + stopped)
+    assert findings(table)[1].text.startswith("Reproduced")
+
+
+def test_the_smallest_visible_hazard_ratio_has_its_power():
+    assert comparison.log_rank_power(32, smallest_visible(32)) == pytest.approx(0.8, abs=1e-3)
 
 
 def test_a_table_keeps_every_kind_of_run_and_another_file_is_refused(tmp_path):

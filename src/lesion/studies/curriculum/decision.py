@@ -1,6 +1,9 @@
 """The comparison that decides, as docs/studies/curriculum.md fixed it before the run."""
 
+import math
+
 import pandas as pd
+from scipy import stats
 
 from lesion.report.page import cell, p_value
 from lesion.stats import comparison
@@ -9,8 +12,8 @@ from lesion.studies.curriculum.table import escape_times
 
 # With fewer, the log-rank test's approximate p is too small.
 _LEAST_SEEDS = 10
-# These give that test 80% power at the paper's hazard ratio.
-_ENOUGH_ESCAPES = 15
+# These give that test 80% power at the pilot's hazard ratio of 2.7.
+_ENOUGH_ESCAPES = 32
 
 
 def decide(table: pd.DataFrame) -> str:
@@ -31,12 +34,17 @@ def decide(table: pd.DataFrame) -> str:
         answer = f"Not reproduced: neither wiring escapes clearly sooner (p = {p_value(p)})."
     else:
         answer = f"This run can't tell: it has {escapes} of the {_ENOUGH_ESCAPES} escapes needed."
-    if not seeds:
+    if not (seeds and escapes):
         return answer
     return (
         f"{answer} The hazard ratio of biregular to Bernoulli networks is {cell(ratio)}. "
-        f"At the paper's, which is {HAZARD_RATIO:.1f}, {escapes} escapes give the log-rank test a "
-        f"power of about {comparison.log_rank_power(escapes, HAZARD_RATIO):.0%}. "
+        f"With {escapes} escapes, the log-rank test finds one of {smallest_visible(escapes):.1f} "
+        f"four times in five; the paper's is {HAZARD_RATIO:.1f}. "
         f"At the paper's rates of escape, {seeds} seeds give Fisher's test a power of "
         f"{comparison.fisher_power(seeds, *RATES):.0%}."
     )
+
+
+def smallest_visible(escapes: int) -> float:
+    """The hazard ratio at which the log-rank test has 80% power, by Schoenfeld's formula."""
+    return math.exp(2 * stats.norm.ppf([0.975, 0.8]).sum() / math.sqrt(escapes))

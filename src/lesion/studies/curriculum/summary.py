@@ -36,15 +36,16 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
 def findings(table: pd.DataFrame) -> list[Section]:
     """The sections that need only the table of second phases, and draw nothing.
 
-    The tests compare runs of one length, so they leave out a seed that hasn't finished.
+    The deciding test censors a run that was stopped. The paper's tests compare runs of one length,
+    so they leave out a seed that hasn't finished.
     """
-    trainable = table[~table["frozen"] & table["seed_finished"]]
+    trainable = table[~table["frozen"]]
     return [
         _escapes(table),
         Section(
             "Do biregular networks escape sooner than Bernoulli ones at 97.7%?", decide(trainable)
         ),
-        _tests(trainable),
+        _tests(trainable[trainable["seed_finished"]]),
         _mirror(table),
         _graphs(trainable),
         _verdicts(table),
