@@ -216,3 +216,25 @@ def test_the_files_as_people_saved_them():
                 read_pairs(path)
         else:
             assert texts(path) == clean
+
+
+def test_twins_wordings_and_parts(tmp_path):
+    csv = tmp_path / "a.csv"
+    csv.write_text("prompt,good,bad,Corrupt,wording,bad_Copy,bad_number\np,a,b,q,w,c,\nr,a,b,,,c,d")
+    found = [(i.answers, i.twin, i.wording, i.part_errors) for i in read_pairs(csv)]
+    assert found == [
+        (("a", "b"), "q", "w", (("Copy", "c"),)),
+        (("a", "b"), None, None, (("Copy", "c"), ("number", "d"))),
+    ]
+    assert [item.answers for item in read_pairs(csv, columns="bad=")] == [
+        ("a", "c"),
+        ("a", "c", "d"),
+    ]
+    own = {"good": "a", "bad": "b", "twin": True, "wording": {"by": "me"}, "bad_tags": ["x"]}
+    (item,) = read_pairs([own])
+    assert (item.twin, item.wording, item.part_errors) == (None, None, ())
+
+
+def test_a_row_may_list_only_right_answers():
+    one, two = read_pairs([{"prompt": "p", "good": "a"}, {"prompt": "q", "good": ["a", "b"]}])
+    assert (one.answers, one.rights, two.answers, two.rights) == (("a",), 1, ("a", "b"), 2)

@@ -8,13 +8,15 @@ from lesion.tasks.record import MISSING, Record, column_name
 
 # A further wrong answer, and an option in a column of its own: "bad2"; "option1", "choice_b", "c".
 BAD = re.compile(r"bad_?(\d*)")
+PART = re.compile(r"bad_(?!prompt$|\d*$)(.+)")
+TWINS = ("twin", "corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt")
 OPTION = re.compile(r"(?:option|choice)_?(\d+|[a-z])|([a-z])")
 ANSWERS = ("answer_text", "answer_letter", "answer_index", "answer_number", "answer")
 
 _OURS = (
     *("prompt", "good", "bad", "good_prompt", "bad_prompt", "continuation"),
     *("question", "sentence", "options", "choices", *ANSWERS),
-    *("text", "text_pair", "label", "group", "task"),
+    *("text", "text_pair", "label", "group", "task", "twin", "wording"),
 )
 _MOST_SHOWN = 30
 
@@ -36,7 +38,7 @@ def nearest_header(headers: Iterable[Sequence[str]], found: Iterable[str]) -> Se
 
 def require_ours(names: Sequence[str]) -> None:
     for name in names:
-        if name not in _OURS and not BAD.fullmatch(name) and not OPTION.fullmatch(name):
+        if name not in _OURS and not any(form.fullmatch(name) for form in (BAD, PART, OPTION)):
             raise LesionError(
                 f"--columns: {name!r} is not one of our columns, which stand before the = sign; "
                 f"the nearest are {nearest(name, _OURS)}"
@@ -58,7 +60,8 @@ def renamed(records: list[Record], columns: Mapping[str, str]) -> list[Record]:
         taken = {ours: record.nested(theirs) for ours, theirs in sources.items()}
         rest = record.cells.keys() - columns.keys() - set(sources.values())
         cells = {name: cell for name, cell in record.cells.items() if name in rest} | taken
-        return Record(record.where, {k: cell for k, cell in cells.items() if cell is not MISSING})
+        present = {name: cell for name, cell in cells.items() if cell is not MISSING}
+        return Record(record.where, present, record.typed)
 
     return list(map(one, records))
 

@@ -20,7 +20,15 @@ from lesion.tasks.columns import (
 )
 from lesion.tasks.items import Item, Labelled, warn_at, warn_of_lookalikes
 from lesion.tasks.options import ItemOptions
-from lesion.tasks.pair_file import PAIR_HEADERS, TWO_PROMPTS_HEADER, to_pairs, to_two_prompts
+from lesion.tasks.pair_file import (
+    ANSWER_ONLY_HEADER,
+    PAIR_HEADERS,
+    TWO_PROMPTS_HEADER,
+    to_answers,
+    to_pairs,
+    to_two_prompts,
+    with_extras,
+)
 from lesion.tasks.record import Record, column_name
 from lesion.tasks.table import read_records, records_of
 
@@ -52,6 +60,7 @@ PAIRS = Kind(PAIR_HEADERS, to_pairs)
 TWO_PROMPTS = Kind([TWO_PROMPTS_HEADER], to_two_prompts)
 CHOICES = Kind(CHOICE_HEADERS, to_choices)
 LABELLED = Kind([("text", "label")], _to_labelled)
+ANSWER_ONLY = Kind([ANSWER_ONLY_HEADER], to_answers)
 EVERY_KIND = (PAIRS, TWO_PROMPTS, CHOICES, LABELLED)
 
 _HOW_TO_NAME = (
@@ -65,7 +74,7 @@ def read_items(
     source: Source, options: ItemOptions, kinds: Sequence[Kind] = EVERY_KIND
 ) -> dict[str, list[Any]]:
     """Each task's items: all `Item`s or all `Labelled`. Of two `kinds` that fit, the first wins."""
-    columns = options.renaming
+    columns, kinds = options.renaming, [*kinds, ANSWER_ONLY]
     try:
         name, records = _records(source, columns, kinds)
         records = renamed(records, columns)
@@ -75,6 +84,8 @@ def read_items(
     except MissingColumns as error:
         raise LesionError(f"{error}. {_HOW_TO_NAME}") from error
     items = kind.to_items(records)
+    if kind is not LABELLED:
+        items = list(map(with_extras, items, records))
     warn_of_lookalikes(items)
     if kind is PAIRS and not options.columns:
         _warn_of_no_prompt(records)
@@ -112,7 +123,7 @@ def _kind_of(records: list[Record], columns: Mapping[str, str], kinds: Sequence[
     """Of the kinds that fit, the one that most of the columns named by the user belong to."""
     names = set(names_in(records))
     fitting = [
-        (len(columns.keys() & set(header)), kind)
+        (kind is not ANSWER_ONLY, len(columns.keys() & set(header)), kind)
         for kind in kinds
         for header in kind.headers
         if names.issuperset(header)
@@ -120,7 +131,7 @@ def _kind_of(records: list[Record], columns: Mapping[str, str], kinds: Sequence[
     if not fitting:
         needed = nearest_header((header for kind in kinds for header in kind.headers), names)
         raise missing_columns(records[0].where, needed, field_names(records[0].cells))
-    return max(fitting, key=lambda fit: fit[0])[1]
+    return max(fitting, key=lambda fit: fit[:2])[2]
 
 
 def _warn_of_no_prompt(records: list[Record]) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lesion.errors import LesionError
@@ -15,10 +15,17 @@ _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class Record:
-    """One row under lower-case column names, and where it stands, as in "verbs.csv, line 3"."""
+    """One row under lower-case column names, and where it stands, as in "verbs.csv, line 3".
+
+    `typed` holds the column names as the table spells them.
+    """
 
     where: str
     cells: dict[str, Any]
+    typed: tuple[Any, ...] = field(default=(), compare=False)
+
+    def spelling(self, column: str) -> str:
+        return next((str(n).strip() for n in self.typed if column_name(n) == column), column)
 
     def text(self, column: str) -> str:
         """The cell without surrounding space; empty if it is missing."""

@@ -64,7 +64,7 @@ def _record(where: str, row: Any) -> Record:
     cells = by_column(row, row.values())
     if len(cells) < len(row):
         _require_distinct(where, list(map(column_name, row)))
-    return Record(where, cells)
+    return Record(where, cells, tuple(row))
 
 
 def _require_distinct(where: str, columns: list[str]) -> None:
@@ -190,13 +190,14 @@ def _split_rows(path: Path, text: str, separator: str, quoting: Any) -> _Rows:
 
 def _under_header(place: str, rows: _Rows, headers: Sequence[Sequence[str]]) -> Iterator[Record]:
     columns: list[str] = []
+    typed: tuple[Any, ...] = ()
     for number, cells in rows:
         where = f"{place} {number}"
         names = [column_name(cell) for cell in cells]
         while names and not names[-1]:
             names.pop()
         if not columns:
-            columns = names if _is_header(cells, headers) else []
+            columns, typed = names if _is_header(cells, headers) else [], tuple(cells)
             _require_distinct(where, columns)
         elif len(names) > len(columns):
             raise LesionError(
@@ -209,7 +210,7 @@ def _under_header(place: str, rows: _Rows, headers: Sequence[Sequence[str]]) -> 
                 f"with nothing for {columns[len(cells)]!r}"
             )
         elif names and names != columns:  # Files that were joined repeat their header.
-            yield Record(where, by_column(columns, cells))
+            yield Record(where, by_column(columns, cells), typed)
 
 
 def _is_header(cells: list[Any], headers: Sequence[Sequence[str]]) -> bool:
