@@ -47,10 +47,13 @@ def test_a_folder_that_holds_no_work_is_free(tmp_path):
     assert len(finish(tmp_path)) == 6
 
 
-def test_a_folder_with_someone_elses_files_is_refused(tmp_path):
-    (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(LesionError, match=r"it has a report\.html"):
+@pytest.mark.parametrize("name", ["report.html", "units.csv", "cells.csv", "run.json", "masks/a"])
+def test_a_folder_with_someone_elses_files_is_refused(tmp_path, name):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    path.write_text("mine")
+    with pytest.raises(LesionError, match=f"{path.name} is in the way"):
         finish(tmp_path)
+    assert path.read_text() == "mine"
 
 
 def test_an_unfinished_run_of_an_older_algorithm_says_why_and_keeps_its_files(tmp_path):

@@ -2,10 +2,10 @@
 
 import json
 
-from lesion.atomic import write_atomically
 from lesion.cli.dissociate import dissociate
 from lesion.cli.map import map as map_skills
 from lesion.cli.options import HERE, Out, Where
+from lesion.runs.folder import write_new
 from lesion.studies.stimuli.demo import agreement_items
 from lesion.studies.stimuli.demo_map import map_items
 
@@ -23,5 +23,5 @@ def demo(*, out: Out, map: bool = False, where: Where = HERE) -> None:
     files = []
     for name, items in (map_items if map else agreement_items)().items():
         files.append(out / "inputs" / f"{name}.jsonl")
-        write_atomically(files[-1], "".join(f"{json.dumps(item)}\n" for item in items))
+        write_new(files[-1], "".join(f"{json.dumps(item)}\n" for item in items))
     (map_skills if map else dissociate)(MODEL, files, out=out, where=where)

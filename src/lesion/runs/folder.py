@@ -28,7 +28,10 @@ Stored = TypeVar("Stored", bound=BaseModel)
 _LONGEST_STEM = 230
 # The second is a spare, from which the first is made again if it is damaged.
 _CLAIMS = ("run.json", ".run.json")
-_OURS = "result.json report.html items.csv pruned.jsonl masks trials figures tables".split()
+_OURS = (
+    "result.json report.html items.csv units.csv cells.csv pruned.jsonl "
+    "masks rankings trials figures tables"
+).split()
 
 
 class _Claim(BaseModel):
@@ -43,12 +46,14 @@ def require_available(folder: Path, identity: Json) -> None:
     if folder.exists() and not folder.is_dir():
         raise LesionError(f"{folder} is a file; the output needs a folder")
     found = (path for name in _OURS for path in chain([folder / name], (folder / name).rglob("*")))
-    # A run that failed before it stored anything leaves the folder to the corrected one.
-    if (taken := next((path for path in found if path.is_file()), None)) is None:
-        return
+    taken = next((path for path in found if path.is_file()), None)
     if (stored := _stored_identity(folder)) is None:
-        name = taken.relative_to(folder).parts[0]
-        raise different_run(folder, f"it has a {name} but no run.json that can be read")
+        for path in filter(None, [taken, *(folder / name for name in _CLAIMS)]):
+            if path.exists():
+                raise not_ours(path)
+    # A run that failed before it stored anything leaves the folder to the corrected one.
+    if stored is None or taken is None:
+        return
     if stored.get("algorithm", 1) < identity.get("algorithm", 1):
         finished = (folder / "result.json").exists()
         raise different_run(
@@ -67,6 +72,20 @@ def _stored_identity(folder: Path) -> Json | None:
         with suppress(LesionError, FileNotFoundError):
             return read_as(_Claim, folder / name).identity
     return None
+
+
+def not_ours(path: Path) -> LesionError:
+    return LesionError(
+        f"{path} is in the way, and lesion has no record of writing it. Move it, or choose "
+        "another folder"
+    )
+
+
+def write_new(path: Path, content: str) -> None:
+    """Write a file unless another one of that name is there."""
+    if path.exists() and path.read_bytes() != content.encode():
+        raise not_ours(path)
+    write_atomically(path, content)
 
 
 def different_run(folder: Path, cause: str) -> LesionError:
