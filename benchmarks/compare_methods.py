@@ -10,9 +10,9 @@ from typing import get_args
 import cyclopts
 
 from lesion import Search, dissociate
-from lesion.discovery.settings import Method
 from lesion.dissociation.source import Source
 from lesion.models.hub import ModelSpec
+from lesion.results.settings import Method
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.spec import TaskSpec
 

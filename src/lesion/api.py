@@ -1,14 +1,9 @@
 """Every public name. The package imports this when one of them is first used."""
 
 from lesion.discovery.ablations import ablated
-from lesion.discovery.settings import Search
 from lesion.dissociation.collateral import collateral
 from lesion.dissociation.map.protocol import skill_map
-from lesion.dissociation.map.result import SkillMap
-from lesion.dissociation.map.series import MapSeries
 from lesion.dissociation.protocol import dissociate, evaluate
-from lesion.dissociation.reports import read_figures
-from lesion.dissociation.result import Result
 from lesion.errors import LesionError, LesionWarning
 from lesion.gauges.demonstrations import choose_demonstrations
 from lesion.gauges.fragility import input_shift, weight_noise, weight_sweep
@@ -18,6 +13,12 @@ from lesion.masks.apply import export, masked
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular, diagnose, poor_expander
 from lesion.masks.wiring import wired, wiring
+from lesion.report.run import read_figures
+from lesion.results.composition import Composition
+from lesion.results.series import MapSeries
+from lesion.results.settings import Search
+from lesion.results.skill_map import SkillMap
+from lesion.results.verdict import Result
 from lesion.runs.table import read_table
 from lesion.tasks.choices import Choices
 from lesion.tasks.classify import Classify
@@ -31,6 +32,7 @@ from lesion.tasks.text import Text
 __all__ = [
     "Choices",
     "Classify",
+    "Composition",
     "LesionError",
     "LesionWarning",
     "MapSeries",

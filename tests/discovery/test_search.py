@@ -16,8 +16,8 @@ from lesion.discovery.objectives import Keep, Knockout
 from lesion.discovery.optimiser import DampedAdam
 from lesion.discovery.preflight import ends_of, working_sites
 from lesion.discovery.search import search
-from lesion.discovery.settings import Method
 from lesion.masks.state import frozen
+from lesion.results.settings import Method
 from lesion.tasks.pool import Pool
 
 

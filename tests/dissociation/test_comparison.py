@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from lesion import Result, read_figures, read_table
-from lesion.dissociation.comparison import compare
+from lesion.report.comparison import compare
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

@@ -10,7 +10,8 @@ from tiny import planted, sign_task, sign_tasks
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Result, Search, dissociate
 from lesion.discovery import search
-from lesion.dissociation.page import write_page
+from lesion.report.draw import write_report
+from lesion.report.run import page
 from lesion.runs import checkpoint
 from lesion.runs.folder import claimed
 from lesion.runs.trials import Workspace
@@ -174,7 +175,7 @@ def test_a_changed_file_is_named_and_made_again(finished):
 
 def test_a_users_own_files_and_a_busy_folder_are_refused(finished, tmp_path):
     (tmp_path / "items.csv").write_text("mine")
-    with pytest.raises(LesionError, match=r"items\.csv but no run\.json"):
+    with pytest.raises(LesionError, match=r"items\.csv is in the way"):
         dissociate(planted(), sign_tasks(), out=tmp_path)
     identity = json.loads((finished / "run.json").read_text())["identity"]
     with claimed(finished, identity), pytest.raises(LesionError, match="in use"):
@@ -205,11 +206,10 @@ def test_users_text_stays_text(tmp_path):
 def test_a_folder_of_each_format_opens_whole(tmp_path, version, relation):
     folder = shutil.copytree(SAMPLES / f"dissociation-{version}", tmp_path / "run")
     result = Result.load(folder)
-    assert result.summary == json.loads((folder / "result.json").read_text())
     assert (result.verdict, result.relation("a", "b")) == ("double", relation)
     assert (result.masks["b"].removed, result.masks["b"].means is None) == (8, version == 1)
     assert sorted(result.units["index"]) == list(range(16))
-    assert result.sentence in write_page(folder, result).read_text()
+    assert result.sentence in write_report(folder, page(result)).read_text()
     assert str(result).startswith("double")
     shutil.copy(folder / "masks" / "b.safetensors", folder / "masks" / "a.safetensors")
     with pytest.raises(LesionError, match=r"a\.safetensors has changed"):

@@ -9,17 +9,17 @@ from tiny import planted, sign_tasks
 
 import lesion
 from lesion import Mask, Result, Search, dissociate
-from lesion.dissociation import page
-from lesion.dissociation.page_brief import brief
-from lesion.dissociation.page_command import repeating
-from lesion.dissociation.page_methods import methods
+from lesion.report.commands import repeating
+from lesion.report.verdict import page
+from lesion.report.verdict.brief import brief
+from lesion.report.verdict.methods import methods
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 @pytest.fixture(autouse=True)
 def _no_report_is_written(monkeypatch):
-    monkeypatch.setattr(page, "write_page", lambda folder, result: None)
+    monkeypatch.setattr("lesion.report.run.write_report", lambda folder, result: None)
 
 
 def evidence(result):

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from lesion import read_table
-from lesion.dissociation.settings import ALGORITHM
 from lesion.masks.wiring import wired
+from lesion.results.settings import ALGORITHM
 from lesion.runs.folder import read_json
 from lesion.runs.trials import Results, Workspace
 from lesion.studies.curriculum import trials

@@ -9,7 +9,7 @@ import tiny
 import torch
 
 from lesion import LesionError, LesionWarning
-from lesion.dissociation.settings import ALGORITHM
+from lesion.results.settings import ALGORITHM
 from lesion.runs.compute import Compute
 from lesion.runs.folder import digest
 from lesion.runs.trials import Record, Workspace

@@ -21,7 +21,7 @@ def compare(runs: list[Path], /, *, out: Path | None = None) -> None:
     for folder in runs:
         read_result(folder)
 
-    from lesion.dissociation.comparison import compare_folders
+    from lesion.report.comparison import compare_folders
 
     print(compare_folders(runs, out))
     if out is not None:

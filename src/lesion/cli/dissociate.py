@@ -4,12 +4,19 @@ from pathlib import Path
 
 from lesion.cli.item_flags import AS_THEY_ARE, ItemFlags, Revision
 from lesion.cli.options import HERE, Where
-from lesion.discovery.settings import Method, Search
-from lesion.dissociation.settings import DEFAULT_SEARCH, MAX_TASKS, ObjectiveName, Settings, StandIn
 from lesion.dissociation.source import Source
 from lesion.errors import LesionError, nearest
 from lesion.masks.unit import Unit
 from lesion.models.hub import ModelSpec
+from lesion.results.settings import (
+    DEFAULT_SEARCH,
+    MAX_TASKS,
+    Method,
+    ObjectiveName,
+    Search,
+    Settings,
+    StandIn,
+)
 from lesion.tasks.spec import TaskSpec
 from lesion.tasks.table import read_text
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from lesion.cli.item_flags import AS_THEY_ARE, ItemFlags, Revision
 from lesion.cli.options import HERE, Where
-from lesion.dissociation.map.settings import DEFAULT_ITEMS, MAX_SKILLS, MapSettings, MapUnit
-from lesion.dissociation.settings import StandIn
 from lesion.dissociation.source import Source
 from lesion.errors import LesionError
 from lesion.models.hub import ModelSpec
+from lesion.results.settings import DEFAULT_ITEMS, MAX_SKILLS, MapSettings, MapUnit, StandIn
 from lesion.tasks.spec import TaskSpec
 
 

@@ -15,7 +15,7 @@ def report(folder: Path, /) -> None:
     """
     read_result(folder)
 
-    from lesion.dissociation.reports import page_of
     from lesion.report.draw import write_report
+    from lesion.report.run import page_of
 
     print(write_report(folder, page_of(folder)))

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from lesion.discovery.gradient import gate_gradient
 from lesion.discovery.objectives import Objective
-from lesion.discovery.settings import Search
 from lesion.masks.sites import Layout, named_tensors
 from lesion.masks.state import device_of
+from lesion.results.settings import Search
 
 
 class Gate(Protocol):

@@ -13,11 +13,11 @@ from lesion.discovery.memory import Backward
 from lesion.discovery.methods import DIRECT, GATES
 from lesion.discovery.objectives import Objective
 from lesion.discovery.optimiser import DampedAdam
-from lesion.discovery.settings import Search
 from lesion.errors import LesionError
 from lesion.masks.sites import Layout
 from lesion.masks.state import device_of, frozen
 from lesion.progress import track
+from lesion.results.settings import Search
 from lesion.runs.checkpoint import Checkpoint
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from lesion.dissociation.records import TaskResult
 from lesion.dissociation.relations import MIN_SELECTIVITY
-from lesion.dissociation.settings import Settings
 from lesion.masks.sites import Layout
+from lesion.results.records import TaskResult
+from lesion.results.settings import Settings
 
 _UNSETTLED_GAP = 0.1
 # A knockout carries over if other items lose this share of the margin that its own lose.

@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, TypeVar
 
 from torch import nn
 
-from lesion.dissociation.records import ModelInfo
 from lesion.dissociation.setup import Setup
 from lesion.errors import LesionWarning
 from lesion.masks.locate import coverage
 from lesion.masks.sites import count_parameters
+from lesion.report import write_run
+from lesion.results.records import ModelInfo
+from lesion.results.stored import Stored
 from lesion.runs.compute import Compute
 from lesion.runs.run import Run, open_run
 from lesion.runs.workers import bytes_for
@@ -26,15 +28,8 @@ class _Checked(Protocol):
     def identity(self) -> dict[str, object]: ...
 
 
-class _Result(Protocol):
-    @property
-    def cautions(self) -> list[str]: ...
-
-    def written_to(self, folder: Path) -> Self: ...
-
-
 C = TypeVar("C", bound=_Checked)
-R = TypeVar("R", bound=_Result)
+R = TypeVar("R", bound=Stored)
 
 
 def conduct(
@@ -58,7 +53,7 @@ def conduct(
     ):
         result = stages(checked, run)
         if out is not None:
-            result = result.written_to(out)
+            result = write_run(result, out)
     for caution in result.cautions:
         warnings.warn(caution, LesionWarning, stacklevel=4)
     return result

@@ -12,10 +12,10 @@ from lesion.discovery.ablations import Ablation, ablations_for
 from lesion.dissociation.folds import ALL_SHARDS, Shards, other_than
 from lesion.dissociation.knockout import Choice
 from lesion.dissociation.scoring import Carried, Score
-from lesion.dissociation.settings import StandIn
 from lesion.dissociation.setup import Setup
 from lesion.masks.mask import Mask
 from lesion.masks.select import random_like
+from lesion.results.settings import StandIn
 
 RANDOM_DRAWS, ITEMS_PER_DRAW = 3, 64
 ITEMS_PER_POINT = 48

@@ -17,10 +17,10 @@ from lesion.discovery.subject import Subject
 from lesion.dissociation.damage import Yardstick, selectivity
 from lesion.dissociation.folds import ALL_SHARDS, Shards, held_out, other_than
 from lesion.dissociation.knockout import Choice, KnockoutSearch
-from lesion.dissociation.settings import Settings, StandIn
 from lesion.dissociation.setup import Setup
 from lesion.masks.mask import Mask
 from lesion.models.copies import untrained_twin
+from lesion.results.settings import Settings, StandIn
 from lesion.runs.folder import digest
 from lesion.runs.trials import Trial, Workspace
 from lesion.value import Value

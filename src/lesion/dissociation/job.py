@@ -15,7 +15,6 @@ from lesion.dissociation import prepare
 from lesion.dissociation.collateral import General, intact_losses
 from lesion.dissociation.folds import Folds
 from lesion.dissociation.scoring import Carried
-from lesion.dissociation.settings import Settings, StandIn
 from lesion.dissociation.setup import Loaded, Setup, pool_of, set_up
 from lesion.dissociation.source import Source
 from lesion.errors import LesionError
@@ -24,6 +23,7 @@ from lesion.masks.mask import Mask
 from lesion.masks.names import read_names
 from lesion.masks.select import count_units
 from lesion.masks.state import frozen
+from lesion.results.settings import Settings, StandIn
 from lesion.runs.compute import Compute
 from lesion.runs.folder import digest
 from lesion.runs.workers import home_device

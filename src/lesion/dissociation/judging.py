@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion.dissociation import records
 from lesion.dissociation.cautions import cautions
 from lesion.dissociation.damage import Harm, Yardstick
 from lesion.dissociation.folds import FOLDS
 from lesion.dissociation.reading import Reading, intact_accuracy
 from lesion.dissociation.relations import MAX_COLLATERAL, MIN_SELECTIVITY, Decision, decide
-from lesion.dissociation.result import FORMAT, Result
-from lesion.dissociation.settings import Settings
-from lesion.dissociation.units import unit_table
 from lesion.masks.select import overlap
+from lesion.results import records
+from lesion.results.settings import Settings
+from lesion.results.units import unit_table
+from lesion.results.verdict import FORMAT, Result
 
 
 def judge(

@@ -17,11 +17,11 @@ from lesion.discovery.search import UnitScores, search
 from lesion.discovery.subject import Subject
 from lesion.dissociation.damage import Yardstick
 from lesion.dissociation.folds import Shards
-from lesion.dissociation.records import Cut, Gates
 from lesion.dissociation.relations import MAX_MARGIN_LOSS
-from lesion.dissociation.settings import Settings
 from lesion.masks.gating import gated
 from lesion.masks.select import count_units
+from lesion.results.records import Cut, Gates
+from lesion.results.settings import Settings
 from lesion.value import Value
 
 VALIDATION_ITEMS = 64

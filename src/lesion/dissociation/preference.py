@@ -11,8 +11,8 @@ import numpy as np
 
 from lesion.discovery.balance import MIN_RECURRENCES, by_answer, unshifted
 from lesion.dissociation.damage import Yardstick
+from lesion.results.records import Shift
 from lesion.tasks.pool import Pool
-from lesion.value import Value
 
 # Answers that recur in fewer items than this say nothing about the task.
 _MIN_SHARE_OF_ITEMS = 0.2
@@ -50,20 +50,6 @@ def _has_own_classes(pool: Pool, task: int, wins: Counter[str]) -> bool:
         if sum(wins[right] for right in theirs) <= (1 - _LOPSIDED) * wins.total():
             return True
     return False
-
-
-class Shift(Value):
-    """On the `share` of items whose answers recur: the `damage`, and the `lasting` damage that is
-    left once any common shift between the answers is undone."""
-
-    share: float
-    damage: float
-    lasting: float
-
-    @property
-    def explained(self) -> float:
-        """The damage to the whole task that the shift accounts for."""
-        return self.share * max(0.0, self.damage - self.lasting)
 
 
 def shift(yardstick: Yardstick, task: int, rows: np.ndarray) -> Shift | None:

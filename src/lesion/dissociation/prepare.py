@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -11,12 +12,12 @@ from lesion.discovery.balance import Balance, margin_limit
 from lesion.discovery.preflight import ends_of, without, working_sites
 from lesion.dissociation.damage import Yardstick
 from lesion.dissociation.folds import Folds
-from lesion.dissociation.settings import MAX_TASKS
 from lesion.errors import LesionError, nearest
 from lesion.masks.apply import require_fit
 from lesion.masks.locate import NamedSites, Patterns, coverage, locate
 from lesion.masks.mask import Mask
-from lesion.masks.sites import Layout, Unit
+from lesion.masks.sites import Layout
+from lesion.results.settings import MAX_TASKS
 from lesion.runs.folder import different_run
 from lesion.stats.bootstrap import mean_interval
 from lesion.tasks.pool import Pool, credit
@@ -62,7 +63,7 @@ def sites_to_search(
     model: nn.Module,
     pool: Pool,
     folds: Folds,
-    unit: Unit,
+    unit: Any,
     include: Patterns | None,
     sites: NamedSites | None,
     each: int = _ITEMS_FOR_CHECKS,

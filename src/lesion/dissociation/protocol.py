@@ -5,16 +5,15 @@ from pathlib import Path
 
 from torch import nn
 
-from lesion.discovery.settings import Search
 from lesion.dissociation.collateral import General
 from lesion.dissociation.job import Job
-from lesion.dissociation.result import Result
-from lesion.dissociation.settings import DEFAULT_SEARCH, ObjectiveName, Settings, StandIn
 from lesion.dissociation.stages import run_job
 from lesion.masks.locate import NamedSites, Patterns
 from lesion.masks.mask import Mask
 from lesion.masks.sites import unwrap
 from lesion.masks.unit import Unit
+from lesion.results.settings import DEFAULT_SEARCH, ObjectiveName, Search, Settings, StandIn
+from lesion.results.verdict import Result
 from lesion.tasks.protocol import Task
 
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from lesion.discovery.ablations import Ablation
-from lesion.dissociation import records
 from lesion.dissociation.damage import Harm, Yardstick, selectivity
 from lesion.dissociation.evaluation import Candidate, Evaluation
 from lesion.dissociation.folds import other_than
@@ -18,6 +17,7 @@ from lesion.dissociation.knockout import VALIDATION_ITEMS, Choice
 from lesion.dissociation.preference import answers_lie_one_way, shift
 from lesion.dissociation.scoring import Score
 from lesion.masks.select import overlap
+from lesion.results import records
 from lesion.runs.trials import Results
 from lesion.stats.bootstrap import Interval, mean_interval
 from lesion.tasks.pool import credit

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal
 
-from lesion.dissociation.records import Relation, RelationName, TaskResult, Verdict
+from lesion.results.records import Relation, RelationName, TaskResult, Verdict
 from lesion.stats.bootstrap import Interval
 
 MIN_SELECTIVITY = 0.2

@@ -10,10 +10,10 @@ from pydantic import Field
 from lesion.discovery.ablations import resampled
 from lesion.dissociation.collateral import collateral
 from lesion.dissociation.folds import ALL_SHARDS, Shards
-from lesion.dissociation.records import Collateral
 from lesion.dissociation.setup import Loaded, Setup
 from lesion.masks.apply import masked, reinitialised
 from lesion.masks.mask import Mask
+from lesion.results.records import Collateral
 from lesion.runs.trials import Trial, Workspace
 from lesion.value import Value
 

@@ -18,12 +18,12 @@ from lesion.discovery.reference import REFERENCE_ITEMS, Reference
 from lesion.discovery.subject import Subject
 from lesion.dissociation.damage import Yardstick
 from lesion.dissociation.folds import Folds
-from lesion.dissociation.settings import ALGORITHM
 from lesion.dissociation.source import Source
 from lesion.errors import LesionError
 from lesion.masks.sites import Layout
 from lesion.masks.state import frozen
 from lesion.models.copies import fingerprint
+from lesion.results.settings import ALGORITHM
 from lesion.runs.folder import digest
 from lesion.tasks.pool import Pool
 from lesion.tasks.protocol import Task

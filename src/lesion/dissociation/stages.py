@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lesion.dissociation import prepare, records
+from lesion.dissociation import prepare
 from lesion.dissociation.conduct import conduct, model_info
 from lesion.dissociation.damage import Yardstick, selectivity
 from lesion.dissociation.evaluation import Candidate, Evaluation
@@ -19,10 +19,11 @@ from lesion.dissociation.folds import held_out
 from lesion.dissociation.job import Checked, Job
 from lesion.dissociation.judging import judge
 from lesion.dissociation.reading import Reading
-from lesion.dissociation.result import Result
 from lesion.dissociation.scoring import Carried, GeneralLoss, Score
 from lesion.masks.mask import Mask
 from lesion.masks.state import device_of
+from lesion.results import records
+from lesion.results.verdict import Result
 from lesion.runs.compute import Compute
 from lesion.runs.folder import provenance
 from lesion.runs.run import Run

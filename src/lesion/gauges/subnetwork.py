@@ -14,7 +14,6 @@ from lesion.discovery.memory import Loss
 from lesion.discovery.objectives import Subnetwork
 from lesion.discovery.preflight import without
 from lesion.discovery.search import search
-from lesion.discovery.settings import Search
 from lesion.errors import LesionError
 from lesion.gauges.activations import layer_named, vectors_at
 from lesion.masks.apply import masked
@@ -23,6 +22,7 @@ from lesion.masks.mask import Mask
 from lesion.masks.sites import Layout, Unit, unwrap
 from lesion.masks.state import frozen
 from lesion.models.copies import untrained_twin
+from lesion.results.settings import Search
 from lesion.stats.bootstrap import Interval, mean_interval
 from lesion.tasks.classify import Classify
 from lesion.tasks.inputs import Inputs

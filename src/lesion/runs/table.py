@@ -13,7 +13,7 @@ from lesion.runs.folder import checksum, read_result, require_checksum
 
 # A cell like this is written after an apostrophe. One that had some before gets another.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_TEXT_COLUMNS = ("task", "group", "text", "layer")
+_TEXT_COLUMNS = "task group text layer knockout label site split wording".split()
 
 
 def read_table(folder: str | Path) -> pd.DataFrame:

@@ -24,9 +24,10 @@ from lesion import (
     score,
     skill_map,
 )
-from lesion.dissociation.map import page, picture, survey
+from lesion.dissociation.map import survey
 from lesion.models.copies import seeded
 from lesion.report.page import render
+from lesion.report.skill_map import page, picture
 from lesion.studies.calibration.families import FAMILIES, Specimen
 from lesion.studies.calibration.grouped import grouped_network
 
@@ -48,7 +49,7 @@ def true_groups(truth):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr(page, "write_page", lambda *_: None)
+    monkeypatch.setattr("lesion.report.run.write_report", lambda *_: None)
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,11 @@ import tiny
 import torch
 
 from lesion import MapSeries, Pairs, SkillMap, score, skill_map
-from lesion.dissociation.map import page
 from lesion.dissociation.map.job import MapJob
-from lesion.dissociation.map.settings import MapSettings
 from lesion.dissociation.source import Source
 from lesion.models.hub import ModelSpec
+from lesion.report.skill_map import page
+from lesion.results.settings import MapSettings
 from lesion.runs.compute import Compute
 from lesion.studies.stimuli.demo_map import map_items
 from lesion.tasks.options import ItemOptions
@@ -70,7 +70,7 @@ def test_a_worker_that_loads_for_itself_leaves_out_the_same_tasks(saved, folder)
 
 def test_skills_appear_in_the_order_in_which_they_were_trained(tmp_path, lesion_cli, monkeypatch):
     """Each task asks if the middle word's number is even, but its last word says how to answer."""
-    monkeypatch.setattr(page, "write_page", lambda *_: None)
+    monkeypatch.setattr("lesion.report.run.write_report", lambda *_: None)
     monkeypatch.chdir(tmp_path)
     model, tokenizer, tasks = tiny.build("gpt2"), tiny.tokenizer(), []
     for name, cue, answers in (("first", "to", ("is", "are")), ("second", "near", ("dog", "key"))):

@@ -11,7 +11,6 @@ from torch import nn
 from lesion.discovery.ablations import ablations_for
 from lesion.dissociation import prepare
 from lesion.dissociation.folds import MIN_GROUPS, Folds
-from lesion.dissociation.map.settings import MAX_SKILLS, MapSettings
 from lesion.dissociation.preference import answers_lie_one_way
 from lesion.dissociation.setup import Loaded, Setup, pool_of, set_up
 from lesion.dissociation.source import Source
@@ -19,6 +18,7 @@ from lesion.errors import LesionError
 from lesion.masks.locate import NamedSites, Patterns
 from lesion.masks.state import frozen
 from lesion.progress import track
+from lesion.results.settings import MAX_SKILLS, MapSettings
 from lesion.runs.compute import Compute
 from lesion.runs.workers import home_device
 from lesion.tasks.protocol import Task

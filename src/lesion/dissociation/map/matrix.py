@@ -8,10 +8,9 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
-from lesion.dissociation.map.records import EstimateError, MapRelation
 from lesion.dissociation.map.survey import WORTH_A_LOOK, Cell, Survey
-from lesion.dissociation.records import RelationName
 from lesion.dissociation.relations import CROSSING
+from lesion.results.records import EstimateError, MapRelation, RelationName
 
 FALSE_DISCOVERIES = 0.05
 # With fewer measured cells to go by, an estimate's interval has to cover them all.

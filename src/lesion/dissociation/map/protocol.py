@@ -6,12 +6,11 @@ from pathlib import Path
 from torch import nn
 
 from lesion.dissociation.map.job import MapJob
-from lesion.dissociation.map.result import SkillMap
-from lesion.dissociation.map.settings import DEFAULT_ITEMS, MapSettings, MapUnit
 from lesion.dissociation.map.stages import run_map
-from lesion.dissociation.settings import StandIn
 from lesion.masks.locate import NamedSites, Patterns
 from lesion.masks.sites import unwrap
+from lesion.results.settings import DEFAULT_ITEMS, MapSettings, MapUnit, StandIn
+from lesion.results.skill_map import SkillMap
 from lesion.tasks.protocol import Task
 
 

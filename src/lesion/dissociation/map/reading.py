@@ -11,11 +11,11 @@ import torch
 
 from lesion.dissociation.map import grouping
 from lesion.dissociation.map.matrix import Matrix
-from lesion.dissociation.map.records import EstimateError, Group, Knockout
-from lesion.dissociation.map.result import FORMAT, UNIT_COLUMNS, SkillMap
-from lesion.dissociation.map.settings import MapSettings
 from lesion.dissociation.map.surface import Likeness, variance_explained
 from lesion.masks.mask import Mask
+from lesion.results.records import EstimateError, Group, Knockout
+from lesion.results.settings import MapSettings
+from lesion.results.skill_map import FORMAT, UNIT_COLUMNS, SkillMap
 from lesion.stats.bootstrap import Interval
 
 _RESAMPLES = 200

@@ -8,21 +8,23 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from lesion.dissociation import prepare, records
+from lesion.dissociation import prepare
 from lesion.dissociation.conduct import conduct, model_info
 from lesion.dissociation.map.job import Checked, MapJob
 from lesion.dissociation.map.loss import Baseline, Loss
 from lesion.dissociation.map.matrix import Matrix
 from lesion.dissociation.map.reading import Skill, read_map
-from lesion.dissociation.map.result import SkillMap
-from lesion.dissociation.map.series import MapSeries, checkpoint_folder
 from lesion.dissociation.map.surface import Likeness
 from lesion.dissociation.map.survey import Estimates, Surveyor
 from lesion.dissociation.map.trials import Find
 from lesion.dissociation.relations import CROSSING
-from lesion.dissociation.units import unit_table
 from lesion.masks.state import device_of
 from lesion.progress import announce
+from lesion.report import write_run
+from lesion.results import records
+from lesion.results.series import MapSeries, checkpoint_folder
+from lesion.results.skill_map import SkillMap
+from lesion.results.units import unit_table
 from lesion.runs.compute import Compute
 from lesion.runs.folder import claimed, provenance
 from lesion.runs.run import Run
@@ -52,7 +54,7 @@ def run_series(
             announce(f"mapping {name}")
             maps[name] = run_map(next(jobs), checkpoint_folder(out, name), compute)
         series = MapSeries.of(maps)
-        series.write_overview(out)
+        write_run(series, out)
     return series
 
 

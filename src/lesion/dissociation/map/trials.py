@@ -20,9 +20,9 @@ from lesion.discovery.effects import Effects
 from lesion.discovery.reference import Reference
 from lesion.discovery.subject import Subject
 from lesion.dissociation.folds import SHARDS, other_than
-from lesion.dissociation.map.settings import MapSettings
 from lesion.dissociation.prepare import why_at_chance
 from lesion.dissociation.setup import Loaded, Setup
+from lesion.results.settings import MapSettings
 from lesion.runs.folder import digest
 from lesion.runs.trials import Trial, Workspace
 from lesion.value import Value

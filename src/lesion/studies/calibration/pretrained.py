@@ -11,11 +11,11 @@ from torch import nn
 from lesion.discovery.ablations import ablated
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
-from lesion.dissociation.settings import ALGORITHM
 from lesion.errors import LesionWarning
 from lesion.masks.mask import Mask
 from lesion.masks.state import copy_of
 from lesion.models.pinned import PinnedModel
+from lesion.results.settings import ALGORITHM
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.calibration.planting import new_skills, plant
 from lesion.studies.stimuli.one_skill import Division, Skill, divided

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from lesion.discovery.objectives import Loss, Subnetwork
 from lesion.discovery.search import search
-from lesion.discovery.settings import Search
 from lesion.dissociation.folds import Folds, Shards
 from lesion.masks.apply import masked
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Layout
+from lesion.results.settings import Search
 from lesion.stats.regression import clustered
 from lesion.tasks.pool import Pool, credit
 from lesion.value import Value

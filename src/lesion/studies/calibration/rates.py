@@ -6,9 +6,9 @@ from typing import get_args
 import pandas as pd
 from scipy import stats
 
-from lesion.dissociation.records import RelationName
 from lesion.report import figures
 from lesion.report.page import Section, Summary, Table
+from lesion.results.records import RelationName
 from lesion.studies.calibration.families import FAMILIES, SIDES
 from lesion.studies.calibration.pretrained import APART, NOT_PLANTED, Case, Pretrained
 from lesion.studies.calibration.trials import VARIANTS, Examine, Examined

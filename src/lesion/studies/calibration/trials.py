@@ -9,18 +9,17 @@ import numpy as np
 import torch
 
 from lesion.discovery.balance import Balance
-from lesion.discovery.settings import Method, Search
 from lesion.dissociation.damage import Yardstick, selectivity
 from lesion.dissociation.folds import Folds
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
-from lesion.dissociation.records import RelationName
-from lesion.dissociation.result import Result
-from lesion.dissociation.settings import ALGORITHM, DEFAULT_SEARCH, ObjectiveName
 from lesion.errors import LesionWarning
 from lesion.masks.apply import masked
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Unit
+from lesion.results.records import RelationName
+from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH, Method, ObjectiveName, Search
+from lesion.results.verdict import Result
 from lesion.runs.folder import digest
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.calibration.families import FAMILIES, Specimen

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from lesion.dissociation.map.job import MAP_ALGORITHM
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
-from lesion.dissociation.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.errors import LesionWarning
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular
@@ -22,6 +21,7 @@ from lesion.masks.select import Ranking
 from lesion.masks.state import device_of
 from lesion.masks.wiring import wired
 from lesion.models.copies import seeded
+from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.composition.cause_measure import (

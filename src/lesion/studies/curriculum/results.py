@@ -1,6 +1,6 @@
 """What the curriculum's trials find."""
 
-from lesion.dissociation.records import RelationName, Verdict
+from lesion.results.records import RelationName, Verdict
 from lesion.value import Value, added
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from lesion.atomic import write_atomically
-from lesion.dissociation.records import RelationName, Verdict
 from lesion.errors import LesionError
+from lesion.results.records import RelationName, Verdict
 from lesion.studies.curriculum.arithmetic import WiringName
 from lesion.studies.curriculum.plan import LEARNED, Run
 from lesion.value import Value

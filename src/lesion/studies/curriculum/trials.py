@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from lesion.atomic import write_atomically
 from lesion.dissociation.protocol import dissociate
-from lesion.dissociation.settings import ALGORITHM
 from lesion.errors import LesionWarning
 from lesion.masks.patterns import diagnose
 from lesion.masks.state import sent
 from lesion.masks.wiring import wired
+from lesion.results.settings import ALGORITHM
 from lesion.runs.checkpoint import saved_history
 from lesion.runs.trials import CHECKPOINT, Trial, Workspace
 from lesion.studies.curriculum.arithmetic import ADD, MULTIPLY, Network, Problems, split

@@ -7,9 +7,9 @@ import torch
 
 from lesion.dissociation.prepare import AtChance
 from lesion.dissociation.protocol import dissociate
-from lesion.dissociation.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.errors import LesionWarning
 from lesion.masks.mask import Mask
+from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.runs.trials import Trial, Workspace
 from lesion.stats.bootstrap import Interval
 from lesion.studies.networks.encoders import split_at

@@ -15,10 +15,10 @@ from lesion.cache import keep_last
 from lesion.discovery.memory import Loss
 from lesion.discovery.objectives import Subnetwork
 from lesion.discovery.search import search
-from lesion.discovery.settings import Search
 from lesion.masks.apply import export, masked, reinitialised
 from lesion.masks.mask import Mask
 from lesion.masks.select import random_like
+from lesion.results.settings import Search
 from lesion.runs.trials import R, Trial, Workspace
 from lesion.studies.subroutines.base import TrainBase
 from lesion.studies.subroutines.frozen import FrozenNetwork, Score

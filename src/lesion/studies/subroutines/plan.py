@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from lesion.discovery.settings import Search
+from lesion.results.settings import Search
 from lesion.runs.trials import Results, Trial
 from lesion.studies.subroutines.base import Pretrain, TrainBase
 from lesion.studies.subroutines.judge import Judge

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, InstanceOf
 
-from lesion.dissociation.map.result import FORMAT, SkillMap
 from lesion.errors import LesionError
-from lesion.runs.folder import empty_folder, file_stem, read_result_of, write_json
+from lesion.results.skill_map import FORMAT, SkillMap
+from lesion.results.stored import Shown
+from lesion.runs.folder import file_stem, read_result_of, write_json
 from lesion.value import Value
-
-_MOST_LISTED, _WIDTH = 10, 100
 
 
 class Change(Value):
@@ -27,7 +25,7 @@ class Change(Value):
     after: str
 
 
-class MapSeries(Value):
+class MapSeries(Shown):
     """Several maps of the same tasks, in the order of their `checkpoints`.
 
     Attributes
@@ -49,7 +47,7 @@ class MapSeries(Value):
     """
 
     format: int
-    kind: Literal["series of maps"]
+    kind: Literal["series of maps"] = "series of maps"
     status: Literal["complete"]
     checkpoints: list[str]
     skills: list[str]
@@ -86,19 +84,10 @@ class MapSeries(Value):
             raise LesionError(f"{folder / 'result.json'} is damaged")
         return cls.of({name: SkillMap.load(checkpoint_folder(folder, name)) for name in names})
 
-    def save(self, folder: str | Path) -> None:
-        """Write the maps and their reports into `folder`, which must be new or empty."""
-        folder = empty_folder(folder)
-        for name, found in self.maps.items():
-            found.save(checkpoint_folder(folder, name))
-        self.write_overview(folder)
-
-    def write_overview(self, folder: Path) -> None:
-        """Into a folder that holds the maps already."""
-        from lesion.dissociation.map.series_page import write_page
-
+    def write(self, folder: Path) -> Self:
+        """Write the overview. Each map has a folder of its own."""
         write_json(folder / "result.json", self.model_dump(mode="json"))
-        write_page(folder, self)
+        return self
 
     @property
     def sentence(self) -> str:
@@ -109,25 +98,6 @@ class MapSeries(Value):
             f"{_counted(apart, 'pair', 'come')} apart and "
             f"{_counted(len(self.changes) - apart, 'pair', 'come')} together."
         )
-
-    def __repr__(self) -> str:
-        lines = [self.sentence]
-        for at, found in self.maps.items():
-            new = ", ".join(name for name, first in self.appears.items() if first == at)
-            lines.append(f"{at}: {found.sentence}{f' New: {new}.' * bool(new)}")
-        lines += [
-            f"{' and '.join(c.tasks)} come {c.change} between {c.before} and {c.after}."
-            for c in self.changes[:_MOST_LISTED]
-        ]
-        return "\n".join(textwrap.fill(line, _WIDTH, subsequent_indent="  ") for line in lines)
-
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        from lesion.dissociation.map.series_page import page
-        from lesion.report.page import render
-
-        return render(page(self), whole=False)
 
 
 def checkpoint_folder(folder: Path, name: str) -> Path:

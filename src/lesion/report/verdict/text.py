@@ -2,8 +2,8 @@
 
 import textwrap
 
-from lesion.dissociation.result import Result
 from lesion.report.page import Table, cell
+from lesion.results.verdict import Result
 
 _WIDTH, _UNITS_NAMED = 100, 6
 

@@ -1,20 +1,20 @@
 """The report of a map."""
 
-from pathlib import Path
-
 import numpy as np
 
-from lesion.dissociation.map import picture, wording
-from lesion.dissociation.map.commands import repeating
-from lesion.dissociation.map.matrix import FALSE_DISCOVERIES
-from lesion.dissociation.map.reading import EXPLAINED
-from lesion.dissociation.map.result import SkillMap
-from lesion.dissociation.map.surface import MIN_SKILLS
-from lesion.dissociation.map.survey import WORTH_A_LOOK
-from lesion.dissociation.relations import CROSSING
-from lesion.report.draw import write_report
 from lesion.report.page import Methods, Page, Section, Table, key_values
 from lesion.report.references import software
+from lesion.report.skill_map import picture
+from lesion.report.skill_map import text as wording
+from lesion.report.skill_map.commands import repeating
+from lesion.report.thresholds import (
+    CROSSING,
+    EXPLAINED,
+    FALSE_DISCOVERIES,
+    MIN_SKILLS,
+    WORTH_A_LOOK,
+)
+from lesion.results.skill_map import SkillMap
 
 _UNITS_NAMED, _MOST_DEPENDENCES = 12, 500
 _FALSE_DISCOVERY_RATE = (
@@ -23,8 +23,7 @@ _FALSE_DISCOVERY_RATE = (
 )
 
 
-def write_page(folder: Path, found: SkillMap) -> Path:
-    return write_report(folder, page(found))
+as_text = wording.as_text
 
 
 def page(found: SkillMap) -> Page:

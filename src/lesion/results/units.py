@@ -4,20 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from numpy.typing import ArrayLike
 
-from lesion.masks.mask import Mask
-
-TEXT_COLUMNS = ("task", "label", "site")
+from lesion.results.lazy import Mask
 
 
 def unit_table(
     task: str,
     masks: Sequence[Mask],
     best: int,
-    ranked: Tensor | None = None,
-    effects: Mapping[str, Tensor] | None = None,
+    ranked: ArrayLike | None = None,
+    effects: Mapping[str, ArrayLike] | None = None,
 ) -> pd.DataFrame:
     """A row for each unit of `masks[best]`. The first release kept no ranks and no effects.
 
@@ -25,16 +22,18 @@ def unit_table(
     unit, to first order. `chosen` is the share of the replicates that removed it.
     """
     layout = masks[best].layout
-    units = masks[best].removed_indices if ranked is None else ranked
-    sites = np.searchsorted(layout.starts, units.numpy(), "right") - 1
-    chosen = [torch.isin(units, mask.removed_indices).numpy() for mask in masks]
-    shares = {name: found[units].double().numpy() for name, found in (effects or {}).items()}
+    units = np.asarray(masks[best].removed_indices if ranked is None else ranked)
+    sites = np.searchsorted(layout.starts, units, "right") - 1
+    chosen = [np.isin(units, mask.removed_indices) for mask in masks]
+    shares = {
+        name: np.asarray(found)[units].astype(float) for name, found in (effects or {}).items()
+    }
     return pd.DataFrame(
         {
             "task": task,
             "label": layout.labels(units),
             "site": [layout.sites[site].name for site in sites],
-            "index": units.numpy() - np.take(layout.starts, sites),
+            "index": units - np.take(layout.starts, sites),
             "rank": np.nan if ranked is None else np.arange(1, len(units) + 1),
             "effect": shares.get(task, np.nan),
             "chosen": np.mean(chosen, axis=0),

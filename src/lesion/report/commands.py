@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lesion.discovery.settings import Search
-from lesion.dissociation.result import Result, mask_file
-from lesion.dissociation.settings import DEFAULT_SEARCH, Settings
-from lesion.dissociation.source import Source
 from lesion.report.references import shell_command
+from lesion.results.settings import DEFAULT_SEARCH, Search, Settings
+from lesion.results.stored import mask_file
+from lesion.results.verdict import Result
 
 _FIRST_RELEASE = "# The first release made this run. Today's protocol may come to another result."
 _HERE = "# In this run's folder:"
@@ -19,15 +18,14 @@ def repeating(result: Result) -> str:
     return "\n".join([*lines, (_command if "source" in result.provenance else _call)(result)])
 
 
-def command_line(command: str, source: Source, flags: Mapping[str, Any]) -> str:
+def command_line(command: str, source: Mapping[str, Any], flags: Mapping[str, Any]) -> str:
     """With the model, the files and the flags for their items, and then the other `flags`."""
-    options = source.tasks[0].options
-    reading = options.model_dump(exclude_defaults=True)
-    reading["columns"] = ",".join(map("=".join, options.columns)) or None
+    reading = dict(source["tasks"][0].get("options", {}))
+    reading["columns"] = ",".join(map("=".join, reading.get("columns", ()))) or None
     for name in reading.keys() & {"join", "start"}:
         reading[name] = reading[name].replace("\n", r"\n").replace("\t", r"\t")
-    words = [command, source.model.name, *(spec.path for spec in source.tasks)]
-    return shell_command(words, {"revision": source.model.revision, **reading, **flags})
+    words = [command, source["model"]["name"], *(spec["path"] for spec in source["tasks"])]
+    return shell_command(words, {"revision": source["model"].get("revision"), **reading, **flags})
 
 
 def _command(result: Result) -> str:
@@ -46,7 +44,7 @@ def _command(result: Result) -> str:
         }
     flags["transfer"] = [f"{name}={path}" for name, path in given.get("transfer", {}).items()]
     flags["general"] = given.get("general")
-    return command_line("dissociate", Source.model_validate(result.provenance["source"]), flags)
+    return command_line("dissociate", result.provenance["source"], flags)
 
 
 def _call(result: Result) -> str:

@@ -1,11 +1,22 @@
-"""The settings of a search."""
+"""The settings of a run. The command line checks these before it imports torch."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lesion.value import Value
+from lesion.value import Count, Value
 
+# Raise it whenever equal settings would give another result, so that no run resumes across that.
+ALGORITHM = 4
+MAX_TASKS = 16
+MAX_SKILLS = 500
+DEFAULT_ITEMS = 400
+
+ObjectiveName = Literal["knockout", "keep"]
+StandIn = Literal["twin", "mean", "zero"]
+# Single weights are left out: a map would store their effects once for every skill.
+MapUnit = Literal["neuron+head", "neuron", "head", "expert"]
+RunUnit = Literal[MapUnit, "weight"]
 Positive = Annotated[float, Field(gt=0)]
 Method = Literal["auto", "continuous", "hard-concrete", "attribution", "magnitude"]
 
@@ -38,3 +49,28 @@ class Search(Value):
     damping: float = Field(default=0.05, ge=0)
     initial_score: float = -1.0
     sharpness: tuple[Positive, Positive] = (3.0, 60.0)
+
+
+# Gates that start from the units' effects need fewer steps than gates that start from nothing.
+DEFAULT_SEARCH = Search(method="auto", steps=20, batch_size=16)
+
+
+class Settings(Value):
+    """`dissociate` explains each of these. The default `ablation` is that of runs without one."""
+
+    unit: RunUnit = "neuron"
+    objective: ObjectiveName = "knockout"
+    size: int | float | None = None
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    mask_seeds: int = Field(default=3, ge=2)
+    search: Search = DEFAULT_SEARCH
+    ablation: StandIn = "zero"
+
+
+class MapSettings(Value):
+    """`skill_map` explains each of these."""
+
+    unit: MapUnit = "neuron"
+    ablation: StandIn = "mean"
+    items: Count = DEFAULT_ITEMS
+    seed: int = Field(default=0, ge=0, lt=2**32)

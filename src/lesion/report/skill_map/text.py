@@ -2,8 +2,8 @@
 
 import textwrap
 
-from lesion.dissociation.map.records import Group
-from lesion.dissociation.map.result import SkillMap
+from lesion.results.records import Group
+from lesion.results.skill_map import SkillMap
 
 _WIDTH, _MOST_LISTED = 100, 10
 _STABLE = 0.75

@@ -4,9 +4,15 @@ An interval is a mapping with `mean`, `low` and `high`. A field that defaults to
 is missing from the runs of the first release.
 """
 
+from collections.abc import Callable
 from typing import Literal
 
-from lesion.dissociation.preference import Shift
+import pandas as pd
+from pydantic import Field
+
+from lesion.errors import LesionError
+from lesion.results.lazy import Mask
+from lesion.results.ranked import curve_table
 from lesion.stats.bootstrap import Interval
 from lesion.value import Value
 
@@ -81,6 +87,20 @@ class Cut(Value):
     merit: float | None = None
 
 
+class Shift(Value):
+    """On the `share` of items whose answers recur: the `damage`, and the `lasting` damage that is
+    left once any common shift between the answers is undone."""
+
+    share: float
+    damage: float
+    lasting: float
+
+    @property
+    def explained(self) -> float:
+        """The damage to the whole task that the shift accounts for."""
+        return self.share * max(0.0, self.damage - self.lasting)
+
+
 class Gates(Value):
     """The target's accuracy under a search's last gates, and under those gates rounded."""
 
@@ -93,8 +113,8 @@ class Replicate(Value):
     """One search. `gates` is None if it learned none; `curve` has the sizes that it tried."""
 
     size: int
-    gates: Gates | None
-    curve: list[Cut]
+    gates: Gates | None = None
+    curve: list[Cut] = Field(default_factory=list)
     selectivity: float
 
 
@@ -193,13 +213,13 @@ class TaskResult(Value):
     groups: dict[str, int]
     intact: Interval
     ablated_accuracy: dict[str, float]
-    kept_accuracy: dict[str, float] | None
+    kept_accuracy: dict[str, float] | None = None
     damage: dict[str, Interval]
-    firm_damage: dict[str, float]
+    firm_damage: dict[str, float] = Field(default_factory=dict)
     selectivity: Interval
     controls: dict[str, Control]
     answers_lie_one_way: bool
-    preference: Shift | None
+    preference: Shift | None = None
     knockout: SavedMask
     seeds: list[Replicate]
     separable: bool = False
@@ -220,6 +240,19 @@ class TaskResult(Value):
     unseen_wording: Interval | None = None
     # For each task of a language model, under this knockout.
     first_choice: dict[str, FirstChoice] | None = None
+    # From a size to a mask. The result that holds the ranking sets it.
+    top: Callable[[int | float], Mask] | None = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """A row for each size: necessity, sufficiency, their intervals and random controls."""
+        return curve_table([*map(dict, self.points or ())])
+
+    def mask(self, size: int | float) -> Mask:
+        """The mask that removes the best `size` units of the ranking: a count, or a share."""
+        if self.top is None:
+            raise LesionError("this run kept no ranking: its masks were given, or it is older")
+        return self.top(size)
 
 
 class Relation(Value):
@@ -298,3 +331,59 @@ class ModelInfo(Value):
     sha256: str
     searched: float | None = None
     start_units: int | None = None
+
+
+class Knockout(Value):
+    """A skill's knockout: its `size`, in all and `by_site`, and its `damage` to the skill.
+
+    A skill is `weak` if its wrong answers cancel most of its margin.
+    """
+
+    size: int
+    by_site: dict[str, int]
+    damage: Interval
+    answers_lie_one_way: bool
+    weak: bool = False
+
+
+class MapRelation(Value):
+    """How two `tasks` relate. If they are nested, `dependent` needs the other's units too.
+
+    Unless it is `measured`, the relation rests on an estimate.
+    """
+
+    tasks: list[str]
+    relation: RelationName
+    dependent: str | None
+    measured: bool
+
+
+class Group(Value):
+    """Skills whose knockouts damage each other.
+
+    `within` is the mean damage between them, and `beyond` that to other skills. `stability` is 1
+    if every resample gives the same group. `surface` is the share of their mutual damage that
+    their words and answers predict. `units` are in at least half of their knockouts, and two or
+    more; `by_site` counts those.
+    """
+
+    skills: list[str]
+    within: float
+    beyond: float | None
+    stability: float
+    surface: float | None
+    explained_by_surface: bool
+    units: list[str]
+    by_site: dict[str, int]
+
+
+class EstimateError(Value):
+    """How far estimates were off in so many `cells` that were then measured.
+
+    `typical` is the root mean square, 95% were within `reach`, and so many proved to be `links`.
+    """
+
+    cells: int
+    typical: float
+    reach: float
+    links: int

@@ -1,8 +1,8 @@
 """The sections of a dissociation's report that look into its masks."""
 
-from lesion.dissociation import page_figures
-from lesion.dissociation.result import Result
 from lesion.report.page import Section, Table, key_values
+from lesion.report.verdict import figures as page_figures
+from lesion.results.verdict import Result
 
 # Rows for each task: with few tasks, and with many.
 _FLIPS_SHOWN, _UNITS_SHOWN = (5, 2), (10, 3)

@@ -14,9 +14,9 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 
-from lesion.dissociation.map.result import SkillMap
-from lesion.dissociation.map.wording import marked
 from lesion.report.canvas import PAGE, Drawing, Panels, colour, panels
+from lesion.report.skill_map.text import marked
+from lesion.results.skill_map import SkillMap
 
 # With more skills than this, no label could be read and no cell pointed at.
 MOST_LABELLED = 120

@@ -6,30 +6,29 @@ A map from Python names no files, so it gets a call and not a command.
 from collections.abc import Mapping
 from typing import Any
 
-from lesion.dissociation.map.settings import MapSettings
-from lesion.dissociation.page_command import command_line
-from lesion.dissociation.source import Source
+from lesion.report.commands import command_line
+from lesion.results.settings import MapSettings
 
 
 def repeating(settings: MapSettings, provenance: Mapping[str, Any]) -> str:
     if "source" not in provenance:
         keywords = _keywords(dict(settings) | provenance["arguments"])
         return f"lesion.skill_map(model, tasks{keywords}, out='again')"
-    source = Source.model_validate(provenance["source"])
+    source = provenance["source"]
     return command_line("map", source, dict(settings) | _site_flags(provenance))
 
 
 def dissociating(pair: list[str], settings: MapSettings, provenance: Mapping[str, Any]) -> str:
     """On all of their items. No command can pick two tasks from a file that has more."""
     changed = settings.model_dump(exclude={"items"}, exclude_defaults=True)
-    source = Source.model_validate(provenance["source"]) if "source" in provenance else None
-    if source is None or len(source.tasks) < len(provenance["tasks"]):
+    source = provenance.get("source")
+    if source is None or len(source["tasks"]) < len(provenance["tasks"]):
         keywords = _keywords(changed | provenance["arguments"])
         return f"lesion.dissociate(model, {{name: tasks[name] for name in {pair}}}{keywords})"
-    specs = (source.tasks[provenance["tasks"].index(name)] for name in pair)
-    whole = tuple(spec.changed(options=spec.options.changed(items=None)) for spec in specs)
+    specs = (source["tasks"][provenance["tasks"].index(name)] for name in pair)
+    whole = [spec | {"options": spec.get("options", {}) | {"items": None}} for spec in specs]
     flags = changed | _site_flags(provenance)
-    return command_line("dissociate", source.changed(tasks=whole), flags)
+    return command_line("dissociate", source | {"tasks": whole}, flags)
 
 
 def _keywords(values: Mapping[str, Any]) -> str:

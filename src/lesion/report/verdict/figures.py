@@ -9,11 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 
-from lesion.dissociation.records import Cut
-from lesion.dissociation.result import Result
-from lesion.masks.sites import Layout
 from lesion.report.canvas import COLUMN, PAGE, Drawing, colour, marker, panels, wrapped
 from lesion.report.figures import interval_bars
+from lesion.results.records import Cut
+from lesion.results.verdict import Result
 
 # With more tasks, a bar for each pair of them would fill pages.
 MOST_AS_BARS = 4
@@ -168,7 +167,7 @@ def _ticks(set_ticks: Any, labels: Sequence[str], most: int, **style: Any) -> No
     set_ticks(range(0, len(labels), step), [wrapped(label) for label in labels[::step]], **style)
 
 
-def _layout(result: Result) -> Layout:
+def _layout(result: Result) -> Any:
     return next(iter(result.masks.values())).layout
 
 

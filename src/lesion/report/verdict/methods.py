@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 
-from lesion.discovery.blind import MARGIN_GONE
-from lesion.discovery.reference import REFERENCE_ITEMS
-from lesion.dissociation.knockout import VALIDATION_ITEMS
-from lesion.dissociation.page_command import repeating
-from lesion.dissociation.relations import CROSSING, MAX_COLLATERAL, MIN_SELECTIVITY, listed
-from lesion.dissociation.result import Result
-from lesion.dissociation.source import Source
 from lesion.report import references
+from lesion.report.commands import repeating
 from lesion.report.page import Methods
+from lesion.report.thresholds import (
+    CROSSING,
+    MARGIN_GONE,
+    MAX_COLLATERAL,
+    MIN_SELECTIVITY,
+    REFERENCE_ITEMS,
+    VALIDATION_ITEMS,
+    listed,
+)
+from lesion.results.verdict import Result
 from lesion.stats.bootstrap import RESAMPLES
 
 _GATES = {
@@ -45,15 +49,15 @@ def _subject(result: Result) -> Iterator[str]:
         name: sum(task.items.values()) for name, task in result.tasks.items()
     }
     source = result.provenance.get("source")
-    revision = source and Source(**source).model.revision
+    revision = source and source["model"].get("revision")
     yield (
         f"We used lesion {result.provenance['lesion']} to test how "
         f"{listed([f'{name} ({count:,} items)' for name, count in counts.items()])} relate in "
         f"{model.name}{f' at revision {revision}' if revision else ''} ({model.parameters:,} "
         "parameters)."
     )
-    for spec in Source(**source).tasks[:1] if source else ():
-        if wording := [f"{name} = {value!r}" for name, value in spec.options.wording.items()]:
+    for spec in source["tasks"][:1] if source else ():
+        if wording := [f"{name} = {value!r}" for name, value in spec.get("options", {}).items()]:
             yield f"Items were scored with {listed(wording)}."
     units = f"{sum(result.sites.values()):,} {unit}s"
     if model.searched is not None and model.searched < 1:

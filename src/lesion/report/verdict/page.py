@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from lesion.dissociation import page_details as details
-from lesion.dissociation import page_figures
-from lesion.dissociation.page_brief import brief
-from lesion.dissociation.page_methods import methods
-from lesion.dissociation.relations import CROSSING, MAX_COLLATERAL, MIN_SELECTIVITY
-from lesion.dissociation.result import Result
-from lesion.dissociation.terminal import overview, survival
-from lesion.report.draw import write_report
-from lesion.report.page import Page, Section, Table, render
+from lesion.report.page import Page, Section, Table
+from lesion.report.thresholds import CROSSING, MAX_COLLATERAL, MIN_SELECTIVITY
+from lesion.report.verdict import details
+from lesion.report.verdict import figures as page_figures
+from lesion.report.verdict.brief import brief
+from lesion.report.verdict.methods import methods
+from lesion.report.verdict.text import as_text as as_text
+from lesion.report.verdict.text import overview, survival
+from lesion.results.verdict import Result
 
 _CONTROLS = {
     "random": "Random masks have the same size in each layer.",
@@ -20,10 +19,6 @@ _CONTROLS = {
     "untrained": "The untrained control is the same search on a twin with shuffled weights: how "
     "much more of the target than of other tasks its kept part can do.",
 }
-
-
-def write_page(folder: Path, result: Result) -> Path:
-    return write_report(folder, page(result))
 
 
 def page(result: Result) -> Page:
@@ -46,11 +41,6 @@ def page(result: Result) -> Page:
         details.settings(result),
     ]
     return replace(_first_screen(result, *filter(None, sections)), methods=methods(result))
-
-
-def as_html(result: Result) -> str:
-    """The top of the report, for a notebook."""
-    return render(_first_screen(result, _damage(result), details.places(result)), whole=False)
 
 
 def _first_screen(result: Result, *sections: Section) -> Page:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from lesion.dissociation.records import TaskResult
-from lesion.dissociation.relations import MIN_SELECTIVITY, listed
-from lesion.dissociation.result import Result
-from lesion.dissociation.terminal import survival
+from lesion.report.thresholds import MIN_SELECTIVITY, listed
+from lesion.report.verdict.text import survival
+from lesion.results.records import TaskResult
+from lesion.results.verdict import Result
 
 # With more tasks or reasons than these, the tables further down take over.
 _TASKS_TOLD, _REASONS_TOLD = 3, 3

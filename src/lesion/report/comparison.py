@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lesion.dissociation.result import Result
-from lesion.dissociation.terminal import aligned, overview
 from lesion.errors import LesionError
-from lesion.masks.select import overlap
 from lesion.report.figures import interval_panels
 from lesion.report.findings import Findings
 from lesion.report.page import Section, Summary, Table
 from lesion.report.study import draw_report
+from lesion.report.verdict.text import aligned, overview
+from lesion.results.verdict import Result
 from lesion.runs.folder import claimed, provenance
 from lesion.stats.bootstrap import RESAMPLES, Interval, interval, resampled_sums
-from lesion.tasks.pool import credit
 
 _METHOD = (
     f"Differences have 95% intervals from {RESAMPLES:,} paired bootstrap resamples of the groups "
@@ -153,7 +151,9 @@ def _right(result: Result, task: str, knockout: str | None = None) -> np.ndarray
         columns = [f"without {knockout}@{n}" for n in range(len(result.tasks[knockout].seeds))]
     margins = _items(result, task)[columns]
     chance = (result.baselines or result.tasks)[task].chance
-    right = pd.DataFrame(credit(margins.to_numpy(), chance)).where(margins.notna().to_numpy())
+    right = pd.DataFrame(np.where(margins == 0, chance, margins > 0)).where(
+        margins.notna().to_numpy()
+    )
     return right.mean(axis=1).to_numpy()
 
 
@@ -178,6 +178,8 @@ def _paired(differences: Sequence[Mapping[str, Any]], first: str) -> Section | N
 
 
 def _overlaps(runs: Runs) -> Section | None:
+    from lesion.masks.select import overlap
+
     rows = []
     for (one, a), (other, b) in combinations(runs.items(), 2):
         for name in (name for name in a.masks if name in b.masks):

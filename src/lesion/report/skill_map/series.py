@@ -1,22 +1,29 @@
 """The report of a series of maps."""
 
-from pathlib import Path
+import textwrap
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
 
-from lesion.dissociation.map import picture
-from lesion.dissociation.map.series import Change, MapSeries
 from lesion.report import figures
 from lesion.report.canvas import PAGE, Drawing, panels, wrapped
-from lesion.report.draw import write_report
 from lesion.report.page import Page, Section, Table
+from lesion.report.skill_map import picture
+from lesion.results.series import Change, MapSeries
 
 _MOST_DRAWN, _MOST_LISTED = 6, 500
 
 
-def write_page(folder: Path, series: MapSeries) -> Path:
-    return write_report(folder, page(series))
+def as_text(series: MapSeries) -> str:
+    lines = [series.sentence]
+    for at, found in series.maps.items():
+        new = ", ".join(name for name, first in series.appears.items() if first == at)
+        lines.append(f"{at}: {found.sentence}{f' New: {new}.' * bool(new)}")
+    lines += [
+        f"{' and '.join(c.tasks)} come {c.change} between {c.before} and {c.after}."
+        for c in series.changes[:10]
+    ]
+    return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
 
 
 def page(series: MapSeries) -> Page:

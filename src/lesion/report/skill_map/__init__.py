@@ -1,0 +1,1 @@
+"""The reports of a map and of a series of maps."""
