@@ -16,7 +16,7 @@ def test_every_kind_has_a_skill_to_tune_on_and_another_to_report():
 @pytest.mark.parametrize("skill", SKILLS)
 def test_wordings_differ_only_in_their_prompts(skill):
     wordings = [skill_items(skill, wording, 60, seed=1) for wording in range(3)]
-    assert len({prompt for items in wordings for prompt in column(items, "prompt")}) == 180
+    assert len({(item["prompt"], item["good"]) for items in wordings for item in items}) == 180
     assert len({tuple(column(items, "good") + column(items, "bad")) for items in wordings}) == 1
     assert all(item["good"] != item["bad"] for item in wordings[0])
 

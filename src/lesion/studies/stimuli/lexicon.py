@@ -2,9 +2,7 @@
 
 
 def _table(text: str) -> dict[str, str]:
-    """`key:value` entries. An underscore stands for a space."""
-    entries = (entry.replace("_", " ").split(":") for entry in text.split())
-    return {key: value for key, value in entries}
+    return dict(entry.split(":") for entry in text.split())
 
 
 LANGUAGES = _table("""
