@@ -1,7 +1,6 @@
 import math
 import random
 import tracemalloc
-import warnings
 from itertools import product
 
 import numpy as np
@@ -92,7 +91,9 @@ def test_items_that_cannot_be_scored_are_named():
     with pytest.raises(LesionError, match="no tokens of the 'good' text"):
         margins(model, tokenizer, ("", "[CLS]", "is"))
     with pytest.warns(LesionWarning, match="item 2.*same tokens"):
-        assert margins(model, tokenizer, fine, ("The", "xx", "yy"))[1] == 0
+        assert margins(model, tokenizer, fine, ("The", "is  near", "is near"))[1] == 0
+    with pytest.raises(LesionError, match=r"item 2: .*spell the 'bad' text '{'.*\[UNK\]"):
+        margins(model, tokenizer, fine, ("The", "is", "{"))
     tokenizer.add_tokens(["extra"])
     with pytest.raises(LesionError, match="tokenizer from another model"):
         margins(model, tokenizer, ("The", "extra", "is"))
@@ -140,26 +141,6 @@ def test_the_longer_of_two_such_answers_can_be_learned():
         torch.nn.functional.softplus(-task.margins(model, range(3))).sum().backward()
         optimiser.step()
     assert min(score(model, task)["margins"]) > 1
-
-
-@pytest.mark.parametrize(
-    ("prompt", "answer", "warned"),
-    [
-        ("until 18", "61", True),
-        ("犬が", "走る", True),
-        ("The dog", "'s", True),
-        ("in", "1861", False),
-        ("18\n", "61", False),
-        ("개가", "뛴다", False),
-        ("So", "'tis", False),
-    ],
-)
-def test_a_default_space_that_splits_something_is_pointed_out(prompt, answer, warned):
-    model, row = build("gpt2"), {"prompt": prompt, "good": answer, "bad": "dog"}
-    for options, expected in [({}, warned), ({"join": " "}, False)]:
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            score(model, Pairs([row], tiny.tokenizer(), **options))
-        assert any("--join" in str(warning.message) for warning in caught) == expected
 
 
 @torch.no_grad()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,36 +17,61 @@ from lesion.tasks.batching import common_length
 from lesion.tasks.contents import digest_of
 from lesion.tasks.item_file import CHOICES, PAIRS, TWO_PROMPTS, Source, read_items
 from lesion.tasks.items import Item
+from lesion.tasks.joins import placed
 from lesion.tasks.language import Term, summed
+from lesion.tasks.left_to_right import Causal, EncoderDecoder
+from lesion.tasks.masked import Masked
 from lesion.tasks.options import ItemOptions
-from lesion.tasks.passes import Traits, traits_of
-from lesion.tasks.prompts import joined
-from lesion.tasks.scorers import Encoded, Scorer, scorer_for
+from lesion.tasks.passes import Kind, Traits, traits_of
+from lesion.tasks.scorers import Encoded, Scorer
 from lesion.tasks.shortcuts import Shortcuts
 from lesion.tasks.vocabulary import readable
 
+# Sums of terms, each a right answer's lead over one rival. An empty list stands between one right
+# answer's sums and the next one's. The very first term is at the first telling token of an answer.
 Comparisons = list[list[Term]]
+
+_SCORERS: dict[Kind, type[Scorer]] = {
+    "causal": Causal,
+    "masked": Masked,
+    "encoder-decoder": EncoderDecoder,
+}
+# Stands in for the vocabulary of a tokenizer that doesn't give its size.
+_USUAL_VOCABULARY = 50_000
 
 
 def margins_together(model: nn.Module, entries: Sequence[tuple[Choices, int]]) -> Tensor:
     """Rows of several tasks in one pass: a few short items alone leave a processor half idle."""
-    return margins_of(model, [task.comparisons(model, row) for task, row in entries])
+    return margins_of(model, (task.comparisons(model, row) for task, row in entries))
 
 
-def margins_of(model: nn.Module, items: Sequence[Comparisons]) -> Tensor:
-    """Each item's margin: the least of its sums."""
-    differences = summed(model, (terms for item in items for terms in item))
-    if len(differences) == len(items):
-        return differences
-    # A row for each item; one with fewer sums than the others repeats its last.
-    counts = np.array([len(item) for item in items])[:, None]
+def margins_of(model: nn.Module, items: Iterable[Comparisons]) -> Tensor:
+    """Each item's margin: the least of a right answer's sums, for the right answer that is best."""
+    answers: list[list[int]] = []
+
+    def each_sum() -> Iterator[list[Term]]:  # One item at a time, since its terms can be large.
+        for item in items:
+            answers.append([len(list(run)) for filled, run in groupby(item, bool) if filled])
+            yield from filter(None, item)
+
+    sums = summed(model, each_sum())
+    leads = _in_rows(sums, [count for counts in answers for count in counts]).amin(dim=1)
+    return _in_rows(leads, list(map(len, answers))).amax(dim=1)
+
+
+def _in_rows(values: Tensor, lengths: list[int]) -> Tensor:
+    """A row for each run of values; one that is shorter than the others repeats its last."""
+    if len(values) == len(lengths):
+        return values[:, None]
+    counts = np.array(lengths)[:, None]
     table = counts.cumsum(axis=0) - counts + np.minimum(np.arange(counts.max()), counts - 1)
-    return differences[sent(table, differences.device)].amin(dim=1)
+    return values[sent(table, values.device)]
 
 
 class Choices:
     """Questions with options. The margin is the right option's log probability after the prompt,
-    minus that of the likeliest wrong one. Chance is one over the number of options.
+    minus that of the likeliest wrong one. Chance is one over the number of options. Where no wrong
+    answer is listed, the rival is the model's likeliest other token, at the answer's weakest token.
 
     `items` is a list of mappings, a pandas table or a Hugging Face `Dataset`. A row has a `prompt`,
     a list of `options`, and the `answer`: an option's text, its letter, or its index from 0. Rows
@@ -71,7 +97,7 @@ class Choices:
         self.wordings = [item.wording for item in self._items]
         self.answers = list(map(_answer, self._items))
         self.texts = [_text(item, self._options.join) for item in self._items]
-        self.chances = [1 / len(item.answers) for item in self._items]
+        self.chances = _chances(self._items, tokenizer)
         self.chance = sum(self.chances) / len(self._items) if self._items else 0.5
 
     @classmethod
@@ -87,11 +113,12 @@ class Choices:
         wording = repr(self._options.wording)
         found = []
         for item in self._items:
-            right, *wrong = (
-                joined(*option, self._options.join)
+            options = [
+                tuple(part for part in placed(*option, self._options.join) if part is not None)
                 for option in zip(item.prompts, item.answers, strict=True)
-            )
-            found.append(digest_of(wording, right, sorted(wrong)))
+            ]
+            rights, wrong = sorted(options[: item.rights]), sorted(options[item.rights :])
+            found.append(digest_of(wording, *rights, wrong))
         return found
 
     @Shortcuts(replayable=True, together=margins_together)
@@ -99,9 +126,15 @@ class Choices:
         return margins_together(model, [(self, row) for row in rows])
 
     def comparisons(self, model: nn.Module, row: int) -> Comparisons:
-        """For each wrong option, the terms that add up to the right one's lead over it."""
-        scorer, (right, *rest) = self._encoded(model, row)
-        return [scorer.difference(right, wrong) for wrong in rest]
+        """The sums that `margins_of` makes an item's margin from."""
+        scorer, options = self._encoded(model, row)
+        count = self._items[row].rights
+        rights, wrongs = options[:count], options[count:]
+        found: Comparisons = []
+        for right in rights:
+            leads = [scorer.difference(right, wrong) for wrong in wrongs]
+            found += [*(leads or scorer.against_any_other(right, rights)), []]
+        return found[:-1]
 
     @property
     def items(self) -> list[Item]:
@@ -117,7 +150,8 @@ class Choices:
 
     def show(self, model: nn.Module, row: int) -> str:
         """An item as `model` reads it, token by token, with the scored tokens in brackets."""
-        lines = [self._items[row].where]
+        item = self._items[row]
+        lines = [item.where]
         for number, option in enumerate(self._encoded(model, row)[1]):
             tokens = [repr(text) for text in readable(self._tokenizer, option.tokens)]
             words = [f"[{text}]" if at in option.scored else text for at, text in enumerate(tokens)]
@@ -125,7 +159,9 @@ class Choices:
                 words[:0] = [*map(repr, readable(self._tokenizer, option.source)), "=>"]
             if option.goes_on is not None:
                 words.append("[end of word]")
-            lines.append(f"  {'wrong' if number else 'right'}  {' '.join(words)}")
+            lines.append(f"  {'right' if number < item.rights else 'wrong'}  {' '.join(words)}")
+        if item.rights == len(item.answers):
+            lines.append("  wrong  the likeliest other token, in the place of any scored one")
         return "\n".join(lines)
 
     def _as_items(self, source: Any) -> list[Item]:
@@ -139,10 +175,16 @@ class Choices:
     def _encoded(self, model: nn.Module, row: int) -> tuple[Scorer, list[Encoded]]:
         traits = traits_of(model)
         if traits not in self._by_traits:
-            scorer = scorer_for(model, self._tokenizer, self._options)
+            scorer = _SCORERS[traits.kind](model, self._tokenizer, self._options)
             self._by_traits[traits] = scorer, scorer.encode(self._items)
         scorer, items = self._by_traits[traits]
         return scorer, items[row]
+
+
+def _chances(items: Sequence[Item], tokenizer: Any) -> list[float]:
+    """The share of right options. Where no wrong one is listed, every other token is one."""
+    tokens = len(tokenizer) if hasattr(tokenizer, "__len__") else _USUAL_VOCABULARY
+    return [i.rights / (i.rights + (len(i.answers) - i.rights or tokens - 1)) for i in items]
 
 
 def _text(item: Item, join: str | None) -> str:
@@ -150,15 +192,21 @@ def _text(item: Item, join: str | None) -> str:
         return f"[{' / '.join(text.strip() for text in texts)}]"
 
     if len(set(item.prompts)) > 1:
-        return "".join(joined(either(item.prompts), item.answers[0], join))
-    return "".join(joined(item.prompts[0], either(item.answers), join))
+        return placed(either(item.prompts), item.answers[0], join).text
+    given, answer, after = placed(item.prompts[0], item.answers[0], join)
+    gap = answer[: answer.find(item.answers[0].strip())]
+    return given + gap + either(item.answers) + (after or "")
 
 
 def _answer(item: Item) -> tuple[str, str | None] | None:
     """The words in which the options differ. No liking for an answer helps between two prompts."""
     if len(set(item.prompts)) > 1:
         return None
-    right, *wrong = options = [answer.lower().split() for answer in item.answers]
+    words_of = [answer.lower().split() for answer in item.answers]
+    right, wrong = words_of[0], words_of[item.rights :]
+    if not wrong:
+        return " ".join(right), None
+    options = [right, *wrong]
     start = min(common_length(right, words) for words in wrong)
     end = min(common_length(right[start:][::-1], words[start:][::-1]) for words in wrong)
     first, second, *more = (" ".join(words[start : len(words) - end]) for words in options)

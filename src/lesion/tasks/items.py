@@ -1,17 +1,11 @@
 """Items as plain data, and the slips in their text that are worth a warning."""
 
-import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lesion.errors import LesionWarning
-
-# Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff9f]")
-_NUMBER_END = re.compile(r"\d[.,]?$")
-_ATTACHED = re.compile(r"[,;:!?]|\.(?!\w)|(n?['\u2019](s|t|d|m|ll|re|ve))\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,19 +78,3 @@ def warn_of_lookalikes(items: Sequence[Item] | Sequence[Labelled]) -> None:
         [where for where, text in texts if not unicodedata.is_normalized("NFC", text)],
         "accents in decomposed form, which look like the usual ones but may give other tokens",
     )
-
-
-def warn_of_default_space(items: Sequence[Item]) -> None:
-    warn_at(
-        [item.where for item in items if any(map(_splits, item.prompts, item.answers))],
-        "a space is put between prompt and answer, which here splits a number, a word or unspaced "
-        'text. Give --join "" for none, or --join " " to keep it',
-    )
-
-
-def _splits(prompt: str, answer: str) -> bool:
-    end, start = prompt.rstrip(" \t")[-2:], answer.lstrip(" \t")
-    if not end.strip() or end.endswith("\n") or start.startswith("\n"):
-        return False
-    in_number = _NUMBER_END.search(end) and start[:1].isdigit()
-    return bool(in_number or _UNSPACED.match(end[-1]) or _ATTACHED.match(start))

@@ -22,12 +22,18 @@ class AnyOf(NamedTuple):
     but: Tokens
 
 
+class BestOther(NamedTuple):
+    """The likeliest token of the whole vocabulary, apart from those in `but`."""
+
+    but: Tokens
+
+
 class Term(NamedTuple):
     """`weight` times the log probability of `token` at `position` of the output for `inputs`."""
 
     inputs: Tokens | Exchange
     position: int
-    token: int | AnyOf
+    token: int | AnyOf | BestOther
     weight: float
 
 
@@ -64,10 +70,47 @@ def _totals(
     return totals
 
 
+class _Logits:
+    """A batch's logits, by place. Where the readout is linear, only those that are asked for."""
+
+    def __init__(self, model: nn.Module, batch: Batch) -> None:
+        self._readout = readout_of(model) if traits_of(model).linear_readout else None
+        if self._readout is None:
+            self._outputs = logits_of(model, batch).flatten(0, 1)
+        else:  # A model may be spread over several devices.
+            self._outputs = final_states(model, batch).flatten(0, 1).to(self._readout.weight.device)
+
+    def index(self, numbers: Sequence[int]) -> Tensor:
+        return sent(numbers, self._outputs.device, torch.long)
+
+    def of_tokens(self, places: Sequence[int], tokens: Tensor) -> Tensor:
+        at, readout = self.index(places), self._readout
+        if readout is None:
+            return self._outputs[at, tokens].float()
+        logits = (self._outputs[at].float() * readout.weight[tokens].float()).sum(dim=-1)
+        return logits if readout.bias is None else logits + readout.bias[tokens]
+
+    def in_full(self, places: Sequence[int]) -> Tensor:
+        rows, readout = self._outputs[self.index(places)], self._readout
+        if readout is None:
+            return rows.float()
+        if not places:
+            return rows.new_zeros(0, 1).float()
+        return nn.functional.linear(rows, readout.weight, readout.bias).float()
+
+    @torch.no_grad()  # The gradient is that of the one token, so it needn't cross the vocabulary.
+    def likeliest(self, places: Sequence[int], but: Sequence[Tokens]) -> Tensor:
+        logits = self.in_full(places)
+        rows = [row for row, tokens in enumerate(but) for _ in tokens]
+        logits[self.index(rows), self.index([t for tokens in but for t in tokens])] = -torch.inf
+        return logits.argmax(dim=-1)
+
+
 def _read(model: nn.Module, batch: Batch, places: list[int], reads: list[list[Term]]) -> Tensor:
     """For each place, the sum of its terms: weighted logits, less the softmax's normaliser."""
     terms = [(read, term) for read, own in enumerate(reads) for term in own]
-    singles = [(read, t.token, t.weight) for read, t in terms if not isinstance(t.token, AnyOf)]
+    singles = [(read, t.token, t.weight) for read, t in terms if not isinstance(t.token, tuple)]
+    rivals = [(read, t.token, t.weight) for read, t in terms if isinstance(t.token, BestOther)]
     sets = [(read, t.token, t.weight) for read, t in terms if isinstance(t.token, AnyOf)]
     # Where the weights cancel, as between two one-token answers, so does the normaliser.
     net_weights = [sum(term.weight for term in own) for own in reads]
@@ -77,37 +120,21 @@ def _read(model: nn.Module, batch: Batch, places: list[int], reads: list[list[Te
     in_full = dict.fromkeys(places[read] for read in wanted)
     row_of = {place: row for row, place in enumerate(in_full)}
 
-    picks = [(places[read], token) for read, token, _ in singles]
-    chosen, full = _logits_at(model, batch, picks, list(in_full))
-    rows = sent([row_of[places[read]] for read, _ in normalised], full.device, torch.long)
+    logits = _Logits(model, batch)
+    tokens = logits.index([token for _, token, _ in singles])
+    if rivals:
+        at = [places[read] for read, _, _ in rivals]
+        tokens = torch.cat([tokens, logits.likeliest(at, [rival.but for _, rival, _ in rivals])])
+    chosen = logits.of_tokens([places[entry[0]] for entry in (*singles, *rivals)], tokens)
+    full = logits.in_full(list(in_full))
+    rows = logits.index([row_of[places[read]] for read, _ in normalised])
     of_sets = [_log_total(full[row_of[places[read]]], tokens) for read, tokens, _ in sets]
     values = torch.cat([chosen, *of_sets, -full.logsumexp(dim=-1)[rows]])
 
-    entries = [*singles, *sets, *normalised]
+    entries = [*singles, *rivals, *sets, *normalised]
     owners = sent([entry[0] for entry in entries], values.device)
     weights = sent([entry[-1] for entry in entries], values.device, values.dtype)
     return values.new_zeros(len(reads)).index_put((owners,), weights * values, accumulate=True)
-
-
-def _logits_at(
-    model: nn.Module, batch: Batch, picks: list[tuple[int, int]], in_full: list[int]
-) -> tuple[Tensor, Tensor]:
-    """The logit of each (place, token) in `picks`, and all logits at the places `in_full`."""
-    readout = readout_of(model) if traits_of(model).linear_readout else None
-    if readout is None:
-        outputs = logits_of(model, batch).flatten(0, 1)
-    else:  # A model may be spread over several devices.
-        outputs = final_states(model, batch).flatten(0, 1).to(readout.weight.device)
-    place, token = sent(picks, outputs.device, torch.long).view(-1, 2).T
-    whole = outputs[sent(in_full, outputs.device, torch.long)]
-    if readout is None:
-        return outputs[place, token].float(), whole.float()
-    chosen = (outputs[place].float() * readout.weight[token].float()).sum(dim=-1)
-    if readout.bias is not None:
-        chosen = chosen + readout.bias[token]
-    if not in_full:
-        return chosen, chosen.new_zeros(0, 1)
-    return chosen, nn.functional.linear(whole, readout.weight, readout.bias).float()
 
 
 def _log_total(logits: Tensor, tokens: AnyOf) -> Tensor:

@@ -6,46 +6,31 @@ from jinja2 import TemplateError
 
 from lesion.errors import LesionError
 from lesion.tasks.items import Item
+from lesion.tasks.joins import BLANK, Parts, placed
 from lesion.tasks.options import ItemOptions
 
 _ANY_REPLY = "Reply"
 
 
-def joined(prompt: str, answer: str, join: str | None) -> tuple[str, str]:
-    """The text that is given, and the text that is scored, which starts with the join.
-
-    With an empty join both stay as they were typed. Otherwise stray space around them goes, but
-    not a newline where they meet, which takes the place of the default space.
-    """
-    if join == "":
-        return prompt, answer
-    if not prompt.strip():
-        return "", answer.strip()
-    given, scored = prompt.strip(), answer.strip()
-    end, start = prompt[len(prompt.rstrip()) :], answer[: len(answer) - len(answer.lstrip())]
-    end, start = (space if "\n" in space else "" for space in (end, start))
-    if join is None:
-        join = "" if end or start else " "
-    return given + end, join + start + scored
-
-
 class Prompter:
-    """Gives `joined` texts for each option of an item, in the way that `options` ask for."""
+    """Gives the text of each option of an item, in the way that `options` ask for."""
 
     def __init__(self, tokenizer: Any, options: ItemOptions) -> None:
         self._tokenizer, self._options = tokenizer, options
         if options.chat:
             self._join = self._own_join() if options.join is None else options.join
 
-    def __call__(self, item: Item) -> list[tuple[str, str]]:
+    def __call__(self, item: Item) -> list[Parts]:
         options = zip(item.prompts, item.answers, strict=True)
         if not self._options.chat:
-            return [joined(prompt, answer, self._options.join) for prompt, answer in options]
+            if any(len(BLANK.findall(prompt)) > 1 for prompt in item.prompts):
+                raise LesionError(f"{item.where}: the prompt has several blanks for its one answer")
+            return [placed(prompt, answer, self._options.join) for prompt, answer in options]
         if not item.prompt:
             raise LesionError(f"{item.where}: --chat needs a prompt, to be the user's turn")
         turns = {prompt: self._chat(prompt.strip()) for prompt in set(item.prompts)}
         verbatim = self._options.join == ""
-        return [(turns[p], self._join + (a if verbatim else a.strip())) for p, a in options]
+        return [Parts(turns[p], self._join + (a if verbatim else a.strip())) for p, a in options]
 
     def _own_join(self) -> str:
         """The space, if any, that the template puts between its cue and the model's reply."""

@@ -1,23 +1,22 @@
-"""The log probability of an answer after its prompt: one scorer for each kind of model."""
+"""The log probability of an answer after its prompt: what the scorers of all models share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from lesion.errors import LesionError
-from lesion.tasks.batching import Exchange, Tokens, common_length
-from lesion.tasks.items import Item, warn_at, warn_of_default_space
-from lesion.tasks.language import AnyOf, Term
+from lesion.tasks.batching import Tokens, common_length
+from lesion.tasks.items import Item, warn_at
+from lesion.tasks.joins import BLANK, Parts, may_be_one_number
+from lesion.tasks.language import BestOther, Term
 from lesion.tasks.options import ItemOptions
-from lesion.tasks.passes import Kind, traits_of
+from lesion.tasks.passes import traits_of
 from lesion.tasks.prompts import Prompter
-from lesion.tasks.vocabulary import after, start_token, tokenised, word_ends
+from lesion.tasks.vocabulary import spellings
 
-Texts = list[tuple[str, str]]  # For each option of an item: what is given, and what is scored.
+Texts = list[Parts]  # One for each option of an item.
 
 
 class Encoded(NamedTuple):
@@ -39,33 +38,92 @@ class Scorer(ABC):
 
     def __init__(self, model: nn.Module, tokenizer: Any, options: ItemOptions) -> None:
         self._tokenizer, self._options, self._traits = tokenizer, options, traits_of(model)
+        self._spaces: dict[int, bool] = {}
 
     def encode(self, items: Sequence[Item]) -> list[list[Encoded]]:
         """Each item's options. Raises on the first that the model can't score."""
+        for item in items:
+            self._require_clear(item)
         texts = list(map(Prompter(self._tokenizer, self._options), items))
         encoded = list(map(self._checked, items, self._encode(items, texts)))
         same = [
             item.where
-            for item, (right, *wrong) in zip(items, encoded, strict=True)
-            if any((right.tokens, right.source) == (w.tokens, w.source) for w in wrong)
+            for item, options in zip(items, encoded, strict=True)
+            if {(o.tokens, o.source) for o in options[: item.rights]}
+            & {(o.tokens, o.source) for o in options[item.rights :]}
         ]
         warn_at(same, "a right and a wrong answer are the same tokens, so the item can only tie")
-        if self._options.join is None and not self._options.chat and self._joins:
-            warn_of_default_space(items)
         return encoded
 
-    @abstractmethod
     def difference(self, right: Encoded, wrong: Encoded) -> list[Term]:
-        """Terms that add up to the score of `right` less that of `wrong`."""
+        """Terms that add up to the score of `right` less that of `wrong`.
+
+        The first is at the first scored token that tells `right` from `wrong`, else at its last.
+        """
+        shared = common_length(right.tokens, wrong.tokens) if right.source == wrong.source else 0
+        telling = self._term(right, min(max(shared, right.scored[0]), right.scored[-1]), 0)
+        terms = [] if right == wrong else self._difference(right, wrong)
+        for at, term in enumerate(terms):
+            if term.weight > 0 and term[1:3] == telling[1:3]:
+                return [term, *terms[:at], *terms[at + 1 :]]
+        return [telling, *terms]
+
+    def against_any_other(self, right: Encoded, rights: Sequence[Encoded]) -> list[list[Term]]:
+        """For each token of `right`, its lead over the likeliest that begins no right answer."""
+        sums = []
+        for at in right.scored:
+            seen = self._seen(right, at)
+            also = {o.tokens[at] for o in rights if at in o.scored and self._seen(o, at) == seen}
+            term = self._term(right, at, 1)
+            sums.append([term, term._replace(token=BestOther(tuple(sorted(also))), weight=-1)])
+        # Many tokenizers put a bare space before a number, and that tells no answer from another.
+        bare = len(sums) > 1 and self._is_space(right.tokens[right.scored[0]])
+        return sums[1:] + sums[:1] if bare else sums
+
+    @abstractmethod
+    def _difference(self, right: Encoded, wrong: Encoded) -> list[Term]: ...
+
+    @abstractmethod
+    def _term(self, option: Encoded, at: int, weight: float) -> Term:
+        """The log probability of one of an option's tokens."""
+
+    @abstractmethod
+    def _seen(self, option: Encoded, at: int) -> object:
+        """All that the model knows as it predicts that token."""
 
     @abstractmethod
     def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]: ...
 
+    def _is_space(self, token: int) -> bool:
+        if token not in self._spaces:
+            self._spaces[token] = not spellings(self._tokenizer, [token])[0].strip()
+        return self._spaces[token]
+
+    def _require_clear(self, item: Item) -> None:
+        if item.rights == len(item.answers) and not item.prompt:
+            raise LesionError(f"{item.where}: an item without a wrong answer needs a prompt")
+        if self._options.join is not None or self._options.chat or not self._joins:
+            return
+        for prompt, answer in zip(item.prompts, item.answers, strict=True):
+            if may_be_one_number(prompt, answer) and not BLANK.search(prompt):
+                raise LesionError(
+                    f"{item.where}: {answer[:20]!r} could go on with the number that ends "
+                    f'{prompt[-20:]!r}, or be a new one. Give --join "" for one number, '
+                    'or --join " " for two'
+                )
+
     def _checked(self, item: Item, options: list[Encoded]) -> list[Encoded]:
-        for name, option in zip(item.names, options, strict=True):
+        unknown = self._tokenizer.unk_token_id
+        for name, answer, option in zip(item.names, item.answers, options, strict=True):
             if not option.scored:
                 raise LesionError(
                     f"{item.where}: the tokenizer makes no tokens of the {name!r} text"
+                )
+            scored = [option.tokens[at] for at in option.scored]
+            if unknown in scored and self._tokenizer.unk_token not in answer:
+                raise LesionError(
+                    f"{item.where}: the tokenizer can't spell the {name!r} text "
+                    f"{answer.strip()[:60]!r}, so {self._tokenizer.unk_token} would be scored"
                 )
             for tokens in filter(None, (option.tokens, option.source)):
                 self._traits.require_fit(item.where, tokens)
@@ -83,154 +141,3 @@ class Scorer(ABC):
     def _refuse(self, *names: str) -> None:
         for name in self._options.wording.keys() & names:
             raise LesionError(f"--{name} doesn't apply to this {self._traits.kind} model")
-
-
-class _LeftToRight(Scorer):
-    """A model that predicts each token from those before it."""
-
-    def difference(self, right: Encoded, wrong: Encoded) -> list[Term]:
-        shared = common_length(right.tokens, wrong.tokens) if right.source == wrong.source else -1
-        # What both score, and begin with alike, adds the same to both.
-        both = max(right.scored[0], wrong.scored[0])
-        cancelled = range(both, shared) if right.weight == wrong.weight else ()
-        longer = self._inputs(max(right, wrong, key=lambda option: len(option.tokens)))
-        terms = []
-        for sign, option in ((1, right), (-1, wrong)):
-            own, weight = self._inputs(option), sign * option.weight
-            scored: list[tuple[int, int | AnyOf]] = [
-                (at, option.tokens[at]) for at in option.scored if at not in cancelled
-            ]
-            if option.goes_on is not None and right != wrong:
-                scored.append((len(option.tokens), AnyOf(self._word_ends, option.goes_on)))
-            # Up to the first difference, one pass serves both.
-            terms += [Term(longer if at <= shared else own, at - 1, t, weight) for at, t in scored]
-        return terms
-
-    def _inputs(self, option: Encoded) -> Tokens | Exchange:
-        tokens = option.tokens[:-1] if option.goes_on is None else option.tokens
-        return Exchange(option.source, tokens) if option.source else tokens
-
-    def _checked(self, item: Item, options: list[Encoded]) -> list[Encoded]:
-        """If one option's tokens begin another's, it would win whatever the model's weights."""
-        options = super()._checked(item, options)
-        goes_on = [tuple(_next_tokens(option, options)) for option in options]
-        if not any(goes_on) or self._options.normalise != "none":
-            return options
-        return [o._replace(goes_on=tokens) for o, tokens in zip(options, goes_on, strict=True)]
-
-    @cached_property
-    def _word_ends(self) -> Tensor:
-        return word_ends(self._tokenizer, self._traits.vocabulary)
-
-
-def _next_tokens(option: Encoded, others: list[Encoded]) -> Iterator[int]:
-    size = len(option.tokens)
-    for other in others:
-        longer = len(other.tokens) > size and other.source == option.source
-        if longer and other.tokens[:size] == option.tokens:
-            yield other.tokens[size]
-
-
-class Causal(_LeftToRight):
-    """Prompt and answer are tokenised as one text, after one start token."""
-
-    def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]:
-        name = self._options.start
-        # A chat template brings whatever start its model was trained with.
-        none = name == "none" or (name is None and self._options.chat)
-        start = () if none else (start_token(self._tokenizer, name),)
-        every = (text for own in texts for given, rest in own for text in (given, given + rest))
-        tokens = tokenised(self._tokenizer, every)
-        for item, own in zip(items, texts, strict=True):
-            wholes = [after(start, tokens[given + rest]) for given, rest in own]
-            # A token may span the join. Options of one prompt are then scored from the same place.
-            firsts: dict[str, int] = {}
-            for (given, _), whole in zip(own, wholes, strict=True):
-                kept = common_length(after(start, tokens[given]), whole)
-                firsts[given] = min(kept, firsts.get(given, kept))
-            if 0 in firsts.values() and len({whole[:1] for whole in wholes}) > 1:
-                raise LesionError(
-                    f"{item.where}: the texts differ in their first token, "
-                    "which has no probability without a start token"
-                )
-            yield [
-                Encoded(whole, range(max(1, firsts[given]), len(whole)))
-                for (given, _), whole in zip(own, wholes, strict=True)
-            ]
-
-
-class EncoderDecoder(_LeftToRight):
-    """The encoder reads the prompt, and the decoder starts on the answer."""
-
-    _joins = False
-
-    def __init__(self, model: Any, tokenizer: Any, options: ItemOptions) -> None:
-        super().__init__(model, tokenizer, options)
-        self._refuse("start")
-        # The decoder's start, and whatever the tokenizer puts before a target, such as a language.
-        target = tokenizer(text_target="a", return_special_tokens_mask=True)
-        labels, before = target["input_ids"], target["special_tokens_mask"].index(0)
-        if (first := getattr(model.config, "decoder_start_token_id", None)) is None:
-            first = int(model.prepare_decoder_input_ids_from_labels(torch.tensor([labels]))[0, 0])
-        self._start = after((first,), tuple(labels[:before]))
-
-    def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]:
-        if self._options.join is None:  # The answer begins a text, so it needs no space.
-            texts = [[(given, rest.lstrip()) for given, rest in own] for own in texts]
-        prompts = (given for own in texts for given, _ in own)
-        sources = tokenised(self._tokenizer, prompts, special=not self._options.chat)
-        answers = tokenised(self._tokenizer, (rest for own in texts for _, rest in own))
-        for item, own in zip(items, texts, strict=True):
-            if not item.prompt or not all(sources[given] for given, _ in own):
-                raise LesionError(f"{item.where}: an encoder-decoder needs a prompt to encode")
-            targets = [self._start + answers[rest] for _, rest in own]
-            yield [
-                Encoded(target, range(len(self._start), len(target)), source=sources[given])
-                for (given, _), target in zip(own, targets, strict=True)
-            ]
-
-
-class Masked(Scorer):
-    """Each token is predicted with itself and the later pieces of its word hidden."""
-
-    def __init__(self, model: nn.Module, tokenizer: Any, options: ItemOptions) -> None:
-        super().__init__(model, tokenizer, options)
-        self._refuse("chat", "start")
-        if tokenizer.mask_token_id is None or not tokenizer.is_fast:
-            raise LesionError("a masked language model needs a fast tokenizer with a mask token")
-        self._mask = tokenizer.mask_token_id
-
-    def difference(self, right: Encoded, wrong: Encoded) -> list[Term]:
-        return [] if right == wrong else [*self._terms(right, 1), *self._terms(wrong, -1)]
-
-    def _terms(self, option: Encoded, sign: int) -> Iterator[Term]:
-        tokens, words = option.tokens, option.words
-        for at in option.scored:
-            end = next((n for n in range(at, len(words)) if words[n] != words[at]), len(words))
-            inputs = tokens[:at] + (self._mask,) * (end - at) + tokens[end:]
-            yield Term(inputs, at, tokens[at], sign * option.weight)
-
-    def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]:
-        for own in texts:
-            yield [self._encode_one(given, rest) for given, rest in own]
-
-    def _encode_one(self, given: str, rest: str) -> Encoded:
-        encoding = self._tokenizer(given + rest, return_offsets_mapping=True, verbose=False)
-        words = tuple(encoding.word_ids())
-        scored = [
-            at
-            for at, (_, end) in enumerate(encoding["offset_mapping"])
-            if words[at] is not None and end > len(given)
-        ]
-        return Encoded(tuple(encoding["input_ids"]), scored, words=words)
-
-
-_SCORERS: dict[Kind, type[Scorer]] = {
-    "causal": Causal,
-    "masked": Masked,
-    "encoder-decoder": EncoderDecoder,
-}
-
-
-def scorer_for(model: nn.Module, tokenizer: Any, options: ItemOptions) -> Scorer:
-    return _SCORERS[traits_of(model).kind](model, tokenizer, options)
