@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lesion import Choices, LesionError, LesionWarning
+from lesion import Choices, LesionError, LesionWarning, read_tasks
 
 COLOURS = ["red", "green", "blue"]
 
@@ -59,8 +59,37 @@ def test_the_whole_table_decides_what_a_number_means():
 def test_answers_that_may_be_misread_are_pointed_out():
     with pytest.warns(LesionWarning, match="item 3: .*option's index.*most rows give its text"):
         assert right_ones(asked(["5", "6", "7"], 5, 6, 1)) == ["5", "6", "6"]
-    with pytest.warns(LesionWarning, match="counted from 0, yet none is 0"):
+    with pytest.raises(LesionError, match="no answer is 0, so they may count from 1"):
         right_ones(asked(COLOURS, *[1, 2] * 5))
+    assert right_ones(asked(COLOURS, *[1] * 10), columns="answer_index=answer") == ["green"] * 10
+
+
+def test_answers_that_can_only_count_from_one_do():
+    assert right_ones(asked(COLOURS, 1, 3, 2)) == ["red", "blue", "green"]
+
+
+def test_a_letter_is_the_options_own():
+    row = {"prompt": "Pick", "A": "red", "B": "green", "D": "blue"}
+    assert Choices([row | {"answer": a} for a in "AD"], None).texts == [
+        "Pick [red / green / blue]",
+        "Pick [blue / red / green]",
+    ]
+    with pytest.raises(LesionError, match="the options skip C"):
+        Choices([row | {"answer": "A"}], None)
+    assert Choices([row | {"answer": "A"}], None, columns="d=d").chance == pytest.approx(1 / 3)
+    assert right_ones(asked({"B": "red", "A": "green"}, "A")) == ["green"]
+    with pytest.raises(LesionError, match="'C' is not among"):
+        right_ones(asked(dict(zip("ABD", COLOURS, strict=True)), "C"))
+
+
+def test_each_task_of_a_file_has_its_own_way_to_answer():
+    texts = [row | {"task": "texts"} for row in asked(["2", "1", "7"], 7, 2, 7, 1)]
+    indices = [row | {"task": "indices"} for row in asked(["2", "1", "7"], 0, 2)]
+    tasks = read_tasks(texts + indices, None, None, task_column="task")
+    found = {name: [right for right, _ in task.answers] for name, task in tasks.items()}
+    assert found == {"texts": ["7", "2", "7", "1"], "indices": ["2", "7"]}
+    with pytest.raises(LesionError, match="item 2: the answer '2' could mean"):
+        right_ones(texts + indices)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +97,14 @@ def test_answers_that_may_be_misread_are_pointed_out():
     [
         (asked(COLOURS, "red", "pink"), "item 2: the answer 'pink' is not among the options"),
         (asked(COLOURS, "A", "D"), "item 2: the answer 'D' is not among"),
-        (asked(COLOURS, 1, 3), "item 2: .*not among.*answer_number"),
+        (asked(COLOURS, 0, 3), "item 2: .*not among.*answer_number"),
+        (asked(COLOURS, 10**5000), "item 1: .*huge number"),
+        (asked({"text": COLOURS, "label": None}, 0), "item 1: .*one label for each"),
+        (asked({"text": COLOURS, "label": ["A", "B"]}, 0), "item 1: .*one label for each"),
+        (asked("['red' 'green']", 0), "must be in JSON"),
+        ([{"prompt": "Pick", "options": COLOURS}], "needs an 'answer', or a score"),
+        ([{"input": "Pick", "target_scores": {"a": 0, "b": 0}}], "the same score"),
+        ([{"prompt": "Pick", "answer": True}], "options=no|yes"),
         (asked(COLOURS, -1), "item 1: .*not among"),
         (asked(COLOURS, None), "item 1: the column 'answer' is empty"),
         (asked(["2", "1", "0"], 2), r"could mean any of the options \['2', '0'\].*answer_text"),
@@ -76,7 +112,7 @@ def test_answers_that_may_be_misread_are_pointed_out():
         (asked("red|green", 0), "two or more options"),
         (asked(["red", " "], 0), "one of the 'options' is empty"),
         ([{"prompt": "Pick", "A": "x", "B": "", "C": "y", "answer": "C"}], "'b' is empty"),
-        ([{"prompt": "Pick", "one": "x", "answer": "x"}], "needs 'options'"),
+        ([{"prompt": "Pick", "one": "x", "two": "y", "answer": "B"}], "needs 'options'"),
         ([{"sentence": "No blank", "options": COLOURS, "answer": 0}], "needs one _"),
         ([["Pick", "red"]], "item 1: expected a mapping"),
         ({"train": asked(COLOURS, 0)}, "give one split"),

@@ -9,7 +9,7 @@ import pytest
 from tiny import SHARED_DATA, needs_shared
 
 from lesion import LesionError, LesionWarning
-from lesion.tasks import table
+from lesion.tasks import file_text
 from lesion.tasks.item_file import read_items
 from lesion.tasks.options import ItemOptions
 
@@ -95,8 +95,8 @@ def test_an_invisible_difference_from_a_space_is_pointed_out(tmp_path):
 
 
 def test_a_prompt_under_another_name_is_pointed_out(tmp_path):
-    (tmp_path / "a.csv").write_text("context,good,bad\nDogs,run,runs")
-    with pytest.warns(LesionWarning, match="no 'prompt' column.*context"):
+    (tmp_path / "a.csv").write_text("lead,good,bad\nDogs,run,runs")
+    with pytest.warns(LesionWarning, match="no 'prompt' column.*lead"):
         read_pairs(tmp_path / "a.csv")
 
 
@@ -112,8 +112,13 @@ def test_a_prompt_under_another_name_is_pointed_out(tmp_path):
         ("a.csv", 'good,bad\na,b\n"c,d\ne,f', "line 3: .*quot"),
         ("a.csv", "good,bad,Good\na,b,c", "two columns are named 'good'"),
         ("a.jsonl", '{"good": "a", "bad": "b"}\n{"good": "a"', "line 2: expected one JSON object"),
-        ("a.jsonl", '{"good": "a", "wrong": "b"}', "line 1: needs the columns"),
+        ("a.jsonl", '{"good": "a", "other": "b"}', "line 1: needs the columns"),
         ("a.jsonl", '{"good": ["a"], "bad": "b"}', "line 1: column 'good' holds the list"),
+        pytest.param("a.jsonl", '{}\n{"good": ' + "[" * 10**5, "line 2: nested too", id="deep"),
+        ("a.jsonl", '{"good": "a", "bad": "b", "good": "c"}', "'good' has two values"),
+        ("a.json", '{"train": [{"good": "a"}], "test": [{}]}', r"\['train', 'test'\].*rows=KEY"),
+        ("a.csv.gz", "good,bad", "not a gzip file"),
+        ("a.csv", "sentence,label\nDogs run.,1", "is_good=label.*text=sentence"),
         ("a.xlsx", "good,bad", "not a workbook"),
         ("a.csv", "Good Prompt,Bad Prompt\na,b", r"\['good_prompt', 'bad_prompt', 'continuation'"),
         ("a.parquet", "good,bad", "not a Parquet file"),
@@ -136,7 +141,7 @@ def test_ambiguous_workbooks_and_huge_files_are_refused(tmp_path, monkeypatch):
         read_pairs(workbook(tmp_path / "a.xlsx", sheet))
     with pytest.raises(LesionError, match="all hold items"):
         read_pairs(workbook(tmp_path / "a.xlsx", sheet, sheet))
-    monkeypatch.setattr(table, "MAX_BYTES", 10)
+    monkeypatch.setattr(file_text, "MAX_BYTES", 10)
     with pytest.raises(LesionError, match="larger than the limit"):
         read_pairs(tmp_path / "a.xlsx")
 
@@ -176,6 +181,9 @@ def test_columns_may_be_renamed_swapped_nested_or_dropped(tmp_path):
         ({"columns": "good=a,good=b"}, "given twice"),
         ({"system": "Be brief."}, "goes with --chat"),
         ({"normalise": "words"}, "normalise: .*'tokens'"),
+        ({"prompt": "Q: {question"}, "type it twice"),
+        ({"prompt": "{question:>999}"}, "only a column's name"),
+        ({"prompt": "question"}, "names no column"),
         ({"items": 0}, "items: "),
     ],
 )
@@ -194,7 +202,7 @@ def test_a_lost_prompt_and_decomposed_accents_are_pointed_out():
     fine = {"prompt": "The café", "good": "is", "bad": "are"}
     with warnings.catch_warnings(action="error"):
         read_pairs([fine, fine | {"prompt": ""}])
-    with pytest.warns(LesionWarning, match="item 2: other rows have a 'prompt'"):
+    with pytest.raises(LesionError, match=r"item 2: .*lacks 'prompt'"):
         read_pairs([fine, {"good": "is", "bad": "are"}])
     with pytest.warns(LesionWarning, match="item 2: accents in decomposed form"):
         read_pairs([fine, fine | {"prompt": unicodedata.normalize("NFD", "The café")}])

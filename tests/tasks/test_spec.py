@@ -1,3 +1,4 @@
+import gzip
 import json
 import pickle
 
@@ -10,6 +11,7 @@ from PIL import Image
 from tiny import build
 
 from lesion import Classify, LesionError, LesionWarning, read_tasks, score
+from lesion.tasks.image_folder import open_image
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.spec import TaskSpec
 
@@ -27,13 +29,13 @@ def plain_margins(logits, labels):
     return [own[label] - max(own[:label] + own[label + 1 :]) for own, label in rows]
 
 
-def text_classifier(family):
+def text_classifier(family, names=SENTIMENTS):
     tokenizer = tiny.tokenizer(masked=True)
     tokenizer.pad_token = "[UNK]"
     config = build("gpt2" if family == "gpt2" else "bert").config
     if family == "fnet":
         config = hf.FNetConfig(vocab_size=50, hidden_size=16, num_hidden_layers=1)
-    config.id2label = SENTIMENTS
+    config.id2label = names
     return hf.AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
 
 
@@ -47,7 +49,7 @@ def skills(tmp_path):
 @pytest.fixture
 def animals(tmp_path):
     rng = np.random.default_rng(0)
-    for name, mode in [("Sea_Lion/a.JPG", "RGB"), ("tabby/b.png", "RGBA"), ("tabby/x/c.png", "L")]:
+    for name, mode in [("Sea_Lion/a.JFIF", "RGB"), ("tabby/b.png", "P"), ("tabby/x/c.png", "L")]:
         path = tmp_path / "animals" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(20, 30, 3), dtype="u1")).convert(mode).save(path)
@@ -80,6 +82,79 @@ def test_a_folder_is_one_task_or_holds_several(skills, animals, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(LesionError, match="empty is a folder"):
         spec_of(tmp_path / "empty").check()
+
+
+def test_a_folder_is_read_at_any_depth_but_not_its_notes_or_runs(tmp_path):
+    files = ["a.txt", "b.csv.gz", "x/test.csv", "y/z/test.csv", "y/c.tsv", "run/units.csv"]
+    for path in map(tmp_path.joinpath, files):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = b"good,bad\nDogs run,Dogs runs"
+        path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
+    (tmp_path / "run" / "run.json").write_text("{}")
+    (tmp_path / "notes.txt").write_text("Written on Monday, in a hurry.")
+    with pytest.warns(LesionWarning, match=r"notes\.txt: left out.*1 such"):
+        specs = TaskSpec.under(tmp_path, ItemOptions())
+    assert [name for spec in specs for name in spec.check()] == [
+        "a",
+        "b",
+        "x-test",
+        "c",
+        "y-z-test",
+    ]
+
+
+def test_every_run_names_the_columns_it_read_and_left_out(skills, saved_model, lesion_cli):
+    _, _, err = lesion_cli("score", saved_model, skills, "--columns", "good=bad,bad=good")
+    expected = "read prompt, good (as bad), bad (as good); left out the text in uid"
+    assert err.count(f"{skills}: {expected}") == 1
+    flags = ["--prompt", r"{uid}\n{prompt}", "--prompt", "{prompt} {uid}"]
+    _, out, err = lesion_cli("score", saved_model, skills, *flags)
+    assert "on 60 items" in out
+    assert "left out" not in err
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "classes"),
+    [
+        (["toxic"], ["Toxic", "1", "0", "false"], [1, 1, 0, 0]),
+        (["1", "2", "3"], ["1", "3", "2.0"], [0, 2, 1]),
+        (["0", "1"], ["1", "0"], [1, 0]),
+        (["LABEL_0"], ["LABEL_0"], "has one logit"),
+        (["1", "2", "3"], ["0", "1"], "named by numbers"),
+        (["1 star", "2 stars", "3 stars"], ["1", "2"], "named by numbers"),
+        (["no", "yes"], ["9" * 5000], "no class"),
+    ],
+)
+def test_a_label_means_what_the_models_names_say(names, labels, classes):
+    model, tokenizer = text_classifier("bert", dict(enumerate(names)))
+    rows = [{"text": "dog", "label": label} for label in labels]
+    if isinstance(classes, str):
+        with pytest.raises(LesionError, match=f"item 1: .*{classes}"):
+            read_tasks(rows, model, tokenizer)
+    else:
+        assert read_tasks(rows, model, tokenizer)["items"].labels.tolist() == classes
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
+def test_outputs_that_do_not_compete_are_refused(problem):
+    model, tokenizer = text_classifier("bert")
+    model.config.problem_type = problem
+    with pytest.raises(LesionError, match="aren't classes that compete"):
+        score(model, Classify(["dog"], [1], processor=tokenizer))
+    one = Classify(["dog"], [1], processor=tokenizer, logits=lambda output: output.logits[:, 2])
+    expected = model(**tokenizer("dog", return_tensors="pt")).logits[0, 2].item()
+    assert score(model, one)["margins"] == pytest.approx([expected], abs=1e-5)
+
+
+def test_a_transparent_image_lies_on_white(tmp_path):
+    Image.new("RGBA", (2, 2), (255, 0, 0, 0)).save(tmp_path / "clear.png")
+    Image.new("LA", (2, 2), (0, 51)).save(tmp_path / "faint.png")
+    Image.new("P", (2, 2), 0).save(tmp_path / "palette.png", transparency=0)
+    found = [
+        open_image(path).convert("RGB").getpixel((0, 0)) for path in sorted(tmp_path.iterdir())
+    ]
+    assert found == [(255, 255, 255), (204, 204, 204), (255, 255, 255)]
 
 
 @torch.no_grad()
@@ -140,7 +215,7 @@ def test_items_and_model_of_different_kinds_are_refused(skills, animals):
 def test_images_go_through_the_models_processor_when_they_are_needed(animals, vit):
     model, processor = vit
     task = read_tasks(animals, model, processor)["animals"]
-    paths = [animals / name for name in ("Sea_Lion/a.JPG", "tabby/b.png", "tabby/x/c.png")]
+    paths = [animals / name for name in ("Sea_Lion/a.JFIF", "tabby/b.png", "tabby/x/c.png")]
     inputs = [processor(Image.open(path).convert("RGB"), return_tensors="pt") for path in paths]
     expected = plain_margins([model(**own).logits for own in inputs], [3, 0, 0])
     assert score(model, task)["margins"] == pytest.approx(expected, abs=1e-5)
@@ -185,5 +260,5 @@ def test_score_shows_tokens_and_scores_each_task(skills, saved_model, lesion_cli
     found = json.loads(lesion_cli("score", saved_model, skills, *flags, "--show", 1, "--json")[1])
     plain = json.loads(lesion_cli("score", saved_model, skills, "--json")[1])["margins"]
     assert found["tasks"]["b"]["margins"] == pytest.approx([-m for m in plain[::3]], abs=1e-4)
-    unjoined = lesion_cli("score", saved_model, skills, "--join", "", "--show", 1)[1]
-    assert unjoined.splitlines()[1] == "  right  '[CLS]' ['[UNK]']"
+    status, _, err = lesion_cli("score", saved_model, skills, "--join", "", "--show", 1)
+    assert (status, "line 2" in err) == (2, True)  # Unjoined, "w0dog" is no word of the tokenizer.

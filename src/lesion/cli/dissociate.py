@@ -17,8 +17,8 @@ from lesion.results.settings import (
     Settings,
     StandIn,
 )
+from lesion.tasks.file_text import read_text
 from lesion.tasks.spec import TaskSpec
-from lesion.tasks.table import read_text
 
 
 def dissociate(

@@ -1,6 +1,8 @@
 """The flags with which `score`, `dissociate` and `map` read their items."""
 
+import re
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -17,8 +19,14 @@ class ItemFlags:
 
     Parameters
     ----------
+    prompt
+        A template with column names in braces, as in "Q: {question}\\nA:". {options} lists the
+        options by letter. Repeat it for several wordings; start it with TASK:: for one task alone.
+    demonstrations
+        A file of solved items to put before each prompt, or a folder with one for each file.
     columns
-        The file's own names for our columns, as in good=sent_more,bad=sent_less.
+        The file's own names for our columns, as in good=sent_more,bad=sent_less. With no header,
+        their positions from 1.
     task_column
         A column that names each row's task, so that one file gives many.
     items
@@ -36,6 +44,8 @@ class ItemFlags:
         Divide each answer's log probability by its length in these units.
     """
 
+    prompt: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    demonstrations: Path | None = None
     columns: str = ""
     task_column: str | None = None
     items: int | None = None
@@ -47,12 +57,13 @@ class ItemFlags:
 
     def options(self) -> ItemOptions:
         typed = {"join": _unescaped(self.join), "start": _unescaped(self.start)}
-        return ItemOptions.of(**asdict(self) | typed)
+        prompt = list(map(_unescaped, self.prompt or ()))
+        return ItemOptions.of(**asdict(self) | typed | {"prompt": prompt})
 
 
 AS_THEY_ARE = ItemFlags()
 
 
 def _unescaped(text: str | None) -> str | None:
-    """A newline or a tab is hard to type into a shell."""
-    return text and text.replace(r"\n", "\n").replace(r"\t", "\t")
+    """A newline or a tab is hard to type into a shell. A doubled backslash keeps one as it is."""
+    return text and re.sub(r"\\(\\?[nt])", lambda m: {"n": "\n", "t": "\t"}.get(m[1], m[1]), text)

@@ -1,171 +1,188 @@
-"""Rows with a prompt, its options, and an answer that points to one of them."""
+"""Rows with options, and an answer that points to one of them or a score for each."""
 
-import json
-from collections import Counter
+import math
 from collections.abc import Mapping, Sequence
 from string import ascii_lowercase
-from typing import Any, NamedTuple
+from typing import Any
 
 from lesion.errors import LesionError
-from lesion.tasks.columns import ANSWERS, OPTION, names_in
-from lesion.tasks.items import Item, default_group, warn_at
-from lesion.tasks.record import Record, plain
+from lesion.tasks.answer_key import Option, mark_of, right_options
+from lesion.tasks.columns import (
+    ANSWER,
+    LETTER,
+    OPTION,
+    OPTIONS,
+    OTHER_OPTION,
+    PROMPT,
+    SCORED,
+    Columns,
+)
+from lesion.tasks.drafts import Asker, Draft
+from lesion.tasks.pair_file import question_of
+from lesion.tasks.record import Record, fields_of, plain, truth_of
 
-_PROMPTS = ("prompt", "question", "sentence")
-_LISTS = ("options", "choices")
 _BLANK = "_"
-_ENOUGH_TO_EXPECT_A_ZERO = 10
+_MARKS = ("label", "labels", "score", "correct", "is_correct")
 
-CHOICE_HEADERS = tuple(
-    (other, answer) for other in (*_PROMPTS, *_LISTS, "option1") for answer in ANSWERS[::-1]
-)
-
-# The ways in which an answer may point. An index counts from 0, and a number from 1. A label is
-# what the table itself calls an option, as "2" in the column "option2".
-_WAYS = {
-    "answer": ("text", "letter", "label", "index"),
-    "answer_text": ("text",),
-    "answer_letter": ("letter",),
-    "answer_index": ("index",),
-    "answer_number": ("number",),
-}
-_SAY_WHICH = (
-    "Say what the column holds with --columns answer_text=COLUMN, or with answer_letter, "
-    "answer_index (from 0) or answer_number (from 1)"
+CHOICE_HEADERS = (
+    ((*PROMPT, "sentence", *OPTIONS, "option1", "choice1"), ANSWER),
+    (PROMPT, (*OPTIONS, *SCORED)),
 )
 
 
-class _Option(NamedTuple):
-    text: str
-    label: str = ""
+def has_options(columns: Columns) -> bool:
+    listed = bool(columns.find(*OPTIONS, *SCORED) or columns.fixed_options)
+    if columns.find(*ANSWER):
+        return listed or len(_labels(columns)) > 1
+    return listed and not columns.find("good", "good_prompt")
 
 
-def to_choices(records: Sequence[Record]) -> list[Item]:
-    names = names_in(records)
-    prompt = next((name for name in _PROMPTS if name in names), None)
-    answer = next(name for name in ANSWERS if name in names)
-    listed = next((name for name in _LISTS if name in names), None)
-    columns = _option_columns(names)
-    if not listed and len(columns) < 2:
-        raise LesionError(
-            f"{records[0].where}: needs 'options', or a column for each option (A, B, ... or "
-            f"option1, option2, ...), but has {names}. Name them, as in --columns options=COLUMN"
-        )
-    options = [_listed(r, listed) if listed else _in_columns(r, columns) for r in records]
-    rights = _right_options(records, options, answer)
-    return [_item(*row, prompt) for row in zip(records, options, rights, strict=True)]
+def to_choices(records: Sequence[Record], columns: Columns, asker: Asker) -> list[Draft]:
+    options, rights = _options_and_rights(records, columns)
+    asked = asker.question(*PROMPT[:3], "sentence", *PROMPT[3:])
+    has_blank = asked and asked == columns.source("sentence") and "prompt" not in columns.given
+    drafts = [_draft(*row, asked, asker) for row in zip(records, options, rights, strict=True)]
+    return list(map(_filled, drafts)) if has_blank and not asker.templated else drafts
 
 
-def _item(record: Record, options: list[_Option], right: int, column: str | None) -> Item:
-    order = [right, *(at for at in range(len(options)) if at != right)]
-    texts = [options[at].text for at in order]
-    prompt = record.required(column) if column else ""
-    prompts, answers = [prompt] * len(texts), texts
-    if column == "sentence":  # Each option fills the blank, and the rest of the sentence is scored.
-        before, _, after = prompt.partition(_BLANK)
-        if prompt.count(_BLANK) != 1 or not after.strip():
-            raise LesionError(
-                f"{record.where}: a 'sentence' needs one {_BLANK} for the option, with text after "
-                "it. If it is a prompt, give --columns prompt=sentence"
-            )
-        prompts, answers = [before + text.strip() for text in texts], [after] * len(texts)
-    group = record.text("group") or default_group(prompts, answers)
+def _options_and_rights(
+    records: Sequence[Record], columns: Columns
+) -> tuple[list[list[Option]], list[list[int]]]:
+    listed, answer = columns.find(*OPTIONS, *SCORED), columns.find(*ANSWER)
+    if columns.fixed_options:
+        options = [[Option(text) for text in columns.fixed_options]] * len(records)
+    elif listed:
+        column = columns.take(listed, role="options")
+        if not answer or (listed in SCORED and answer not in columns.given):
+            scored = [_scored(record, column) for record in records]
+            return [own for own, _ in scored], [own for _, own in scored]
+        options = [_listed(record, column) for record in records]
+    else:
+        labelled = _option_columns(columns, records)
+        options = [_in_columns(record, labelled) for record in records]
+    if not answer:
+        raise columns.missing(["answer"])
+    places, way = right_options(records, options, answer, columns.source(answer))
+    columns.take(answer, role=f"the right option's {way}")
+    return options, [[place] for place in places]
+
+
+def _draft(
+    record: Record, options: list[Option], rights: list[int], asked: str, asker: Asker
+) -> Draft:
+    order = (*rights, *(at for at in range(len(options)) if at not in rights))
+    questions = (question_of(record, asked, asker, needed=True),) * len(order)
+    answers = tuple(options[at].text for at in order)
     names = tuple(f"option {at + 1}" for at in order)
-    return Item(tuple(prompts), tuple(answers), names, group, record.where)
+    return Draft(record, asked, questions, answers, names, len(rights), order)
 
 
-def _option_columns(names: Sequence[str]) -> dict[str, str]:
-    """Each option's column by its label. Bare letters count only in a run from A."""
-    matches = [match for name in names if (match := OPTION.fullmatch(name))]
-    if named := {match[1]: match[0] for match in matches if match[1]}:
-        return dict(sorted(named.items(), key=lambda entry: (len(entry[0]), entry[0])))
-    run = next((at for at, letter in enumerate(ascii_lowercase) if letter not in names), None)
-    return {letter: letter for letter in ascii_lowercase[:run]}
+def _filled(draft: Draft) -> Draft:
+    """Each option fills the blank, and the rest of the sentence is scored."""
+    before, blank, after = draft.questions[0].partition(_BLANK)
+    if not blank or _BLANK in after or not after.strip():
+        raise LesionError(
+            f"{draft.record.where}: a 'sentence' needs one {_BLANK} for the option, with text "
+            "after it. If it is a prompt, give --columns prompt=sentence"
+        )
+    questions = tuple(before + text.strip() for text in draft.answers)
+    answers = (after,) * len(questions)
+    return Draft(draft.record, draft.asked, questions, answers, draft.names, draft.rights)
 
 
-def _in_columns(record: Record, columns: Mapping[str, str]) -> list[_Option]:
+def _labels(columns: Columns) -> dict[str, str]:
+    """The columns that are named like options, by their labels."""
+    found = [
+        {match[1]: name for name in columns.matching(form) if (match := form.fullmatch(name))}
+        for form in (OPTION, LETTER, OTHER_OPTION)
+    ]
+    found[1] = found[1] if {"a", "b"} <= found[1].keys() else {}
+    labels = next((labels for labels in found if len(labels) > 1), {})
+    return dict(sorted(labels.items(), key=lambda entry: (len(entry[0]), entry[0])))
+
+
+def _option_columns(columns: Columns, records: Sequence[Record]) -> dict[str, str]:
+    """A letter after a gap, as D after A and B, is an option if an answer says so."""
+    labels = _labels(columns)
+    if labels.get("a") == "a":
+        answer = columns.source(columns.find(*ANSWER) or "")
+        gap = next((letter for letter in ascii_lowercase if letter not in labels), "z")
+        named = {mark_of(record.optional(answer)) for record in records} & labels.keys()
+        last = max([gap, *named, *(labels.keys() & columns.given.keys())])
+        if (stray := chr(ord(gap) + 1)) in labels and stray > last:
+            raise LesionError(
+                f"{records[0].where}: the options skip {gap.upper()}. If {stray.upper()} is one, "
+                f"give --columns {stray}={stray}; if not, --columns {stray}="
+            )
+        labels = {label: name for label, name in labels.items() if label <= last}
+    return {label: columns.take(name) for label, name in labels.items()}
+
+
+def _in_columns(record: Record, columns: Mapping[str, str]) -> list[Option]:
     # A row may have fewer options than its neighbours, but a gap would shift the later ones.
     filled = [at for at, column in enumerate(columns.values()) if record.text(column)]
     used = list(columns.items())[: max([1, *filled]) + 1]
-    return [_Option(record.required(column), label) for label, column in used]
+    return [Option(record.required(column), label) for label, column in used]
 
 
-def _listed(record: Record, column: str) -> list[_Option]:
-    cell: Any = plain(record.cells.get(column))
-    if isinstance(cell, str):
-        try:
-            cell = json.loads(cell, parse_float=str)
-        except json.JSONDecodeError:
-            cell = None
-    if isinstance(cell, Mapping) and {"text", "label"} <= cell.keys():  # As in ARC.
-        cell = dict(zip(cell["label"], cell["text"], strict=False))
-    if not isinstance(cell, Mapping | list | tuple) or len(cell) < 2:
+def _entries(record: Record, column: str) -> tuple[list[tuple[Any, Any]], bool]:
+    """Each option with its label or its score, and whether the cell is a mapping of them."""
+    cell = record.unpacked(column)
+    fields = fields_of(cell) if isinstance(cell, Mapping) else {}
+    texts = plain(fields.get("text", fields.get("choices")))
+    if isinstance(texts, list):  # Two lists side by side, as in ARC.
+        marks = plain(_mark_in(fields))
+        if not isinstance(marks, list) or len(marks) != len(texts):
+            raise LesionError(f"{record.where}: {column!r} needs one label for each option")
+        return list(zip(texts, marks, strict=True)), False
+    if isinstance(cell, Mapping):  # Parquet gives each row the keys of all rows.
+        return [(key, value) for key, value in cell.items() if value is not None], True
+    listed = cell if isinstance(cell, list) else []
+    parts = [fields_of(entry) if isinstance(entry, Mapping) else {} for entry in listed]
+    return [(p.get("text", e), _mark_in(p)) for p, e in zip(parts, listed, strict=True)], False
+
+
+def _mark_in(fields: Mapping[str, Any]) -> Any:
+    return next((fields[name] for name in _MARKS if name in fields), None)
+
+
+def _listed(record: Record, column: str) -> list[Option]:
+    entries, by_label = _entries(record, column)
+    return _options(record, column, [entry[::-1] for entry in entries] if by_label else entries)
+
+
+def _scored(record: Record, column: str) -> tuple[list[Option], list[int]]:
+    """The options with the highest score are right."""
+    entries, _ = _entries(record, column)
+    options = _options(record, column, [(text, "") for text, _ in entries])
+    scores = [_score(mark) for _, mark in entries]
+    if not all(0 <= score <= 1 for score in scores):
+        raise LesionError(
+            f"{record.where}: needs an 'answer', or a score from 0 to 1 for each of the "
+            f"{column!r}. Name the answer's column with --columns answer=COLUMN"
+        )
+    if min(scores) == max(scores):
+        raise LesionError(f"{record.where}: all of the {column!r} have the same score")
+    return options, [at for at, score in enumerate(scores) if score == max(scores)]
+
+
+def _score(mark: Any) -> float:
+    try:
+        return float(mark if (truth := truth_of(mark)) is None else truth)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _options(record: Record, column: str, entries: Sequence[tuple[Any, Any]]) -> list[Option]:
+    if len(entries) < 2:
         raise LesionError(
             f"{record.where}: {column!r} must hold a list of two or more options, "
             'as in ["red", "blue"]'
         )
-    entries = cell.items() if isinstance(cell, Mapping) else (("", text) for text in cell)
-    options = [_Option(record.spelled(text, column), str(label).lower()) for label, text in entries]
+    options = [
+        Option(record.spelled(text, column), "" if label is None else mark_of(str(label)), True)
+        for text, label in entries
+    ]
     if not all(option.text.strip() for option in options):
         raise LesionError(f"{record.where}: one of the {column!r} is empty")
     return options
-
-
-def _right_options(
-    records: Sequence[Record], options: Sequence[list[_Option]], column: str
-) -> list[int]:
-    """An answer such as "1" or "A" can point in several ways. The table's usual way decides."""
-    answers = [record.required(column).strip() for record in records]
-    readings = [_readings(*row, _WAYS[column]) for row in zip(answers, options, strict=True)]
-    fits = Counter(way for reading in readings for way in reading)
-    # A table that counts from 1 in most rows doesn't count from 0 in the rest.
-    numbered = sum("label" in r and a.isdigit() for r, a in zip(readings, answers, strict=True))
-    if numbered and numbered != fits["index"]:
-        loser = "index" if numbered > fits["index"] else "label"
-        for reading in readings:
-            reading.pop(loser, None)
-
-    rights, unusual = [], []
-    for record, answer, reading, own in zip(records, answers, readings, options, strict=True):
-        if not reading:
-            raise LesionError(
-                f"{record.where}: the answer {answer!r} is not among the options "
-                f"{[option.text.strip()[:40] for option in own]}"
-                + (f". {_SAY_WHICH}" if answer.isdigit() and column == "answer" else "")
-            )
-        best = max(fits[way] for way in reading)
-        meant = {at for way, at in reading.items() if fits[way] == best}
-        if len(meant) > 1:
-            raise LesionError(
-                f"{record.where}: the answer {answer!r} could mean any of the options "
-                f"{[own[at].text.strip()[:40] for at in sorted(meant)]}. {_SAY_WHICH}"
-            )
-        rights.append(meant.pop())
-        if best < max(fits.values()):
-            unusual.append((record.where, max(reading, key=fits.__getitem__)))
-    from_zero = column == "answer" and [w for w, n in fits.items() if n == len(rights)] == ["index"]
-    if from_zero and len(records) >= _ENOUGH_TO_EXPECT_A_ZERO and 0 not in rights:
-        warn_at([records[0].where], f"answers are counted from 0, yet none is 0. {_SAY_WHICH}")
-    if unusual:
-        warn_at(
-            [where for where, _ in unusual],
-            f"the answer is read as an option's {unusual[0][1]}, "
-            f"though most rows give its {fits.most_common(1)[0][0]}",
-        )
-    return rights
-
-
-def _readings(answer: str, options: list[_Option], ways: Sequence[str]) -> dict[str, int]:
-    """The option that `answer` points to, for each way in which it points to one."""
-    count = len(options)
-    names = {
-        "text": [option.text.strip() for option in options],
-        "letter": list(ascii_lowercase[:count]),
-        "label": [option.label for option in options],
-        "index": list(map(str, range(count))),
-        "number": list(map(str, range(1, count + 1))),
-    }
-    # "(B)" and "b" are one letter, and pandas writes 1.0 for 1 in a column with a gap.
-    mark = answer.lower().removesuffix(".0").strip("().") or answer
-    sought = {way: answer if way == "text" else mark for way in ways}
-    return {way: names[way].index(sought[way]) for way in ways if sought[way] in names[way]}

@@ -98,11 +98,14 @@ class Classify:
     def show(self, model: nn.Module, row: int) -> str:
         """An input as `model` gets it, and its class."""
         label = int(self.labels[row])
-        name = getattr(getattr(model, "config", None), "id2label", {}).get(label)
+        names = getattr(getattr(model, "config", None), "id2label", None) or {}
+        name = "not " * (not label) + str(names[0]) if len(names) == 1 else names.get(label)
         return f"{self._inputs.show(row)}\n  right  class {label}" + (f", {name}" if name else "")
 
     def _run(self, model: nn.Module, rows: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The logits and the labels."""
+        if self._logits is None:
+            _require_one_class_each(model)
         logits = self._inputs.logits(model, [int(row) for row in rows], self._pick)
         return logits, sent(self.labels[np.array(rows)], logits.device)
 
@@ -123,6 +126,17 @@ class Classify:
             )
         self._classes = logits.shape[1]
         return logits
+
+
+def _require_one_class_each(model: nn.Module) -> None:
+    config = getattr(model, "config", None)
+    problem, count = getattr(config, "problem_type", None), getattr(config, "num_labels", 0)
+    if problem == "regression" or (problem == "multi_label_classification" and count > 1):
+        raise LesionError(
+            f"this model is for {problem.replace('_', ' ')}, so its outputs aren't classes that "
+            "compete. In Python, `Classify(..., logits=lambda output: output.logits[:, 0])` asks "
+            "whether one output is positive, with the labels 1 and 0"
+        )
 
 
 def _text(shown: str, label: int) -> str:

@@ -1,5 +1,6 @@
 """From labelled texts or images to a task for a hub classifier, whose config names its classes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,9 @@ from lesion.errors import LesionError, nearest
 from lesion.tasks.classify import Classify, reads_text
 from lesion.tasks.items import Labelled
 from lesion.tasks.passes import readout_of
+from lesion.tasks.record import truth_of
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def classification(
@@ -40,22 +44,46 @@ def classification(
 def _class_of(label: str, where: str, names: Mapping[int, str]) -> int:
     """By its whole name, else by one of the synonyms in a name such as "tabby, tabby cat", else
     by its index."""
+    number = label.removesuffix(".0")
+    if len(names) == 1:
+        return _side_of_one_logit(label, where, *names.values())
     whole, synonyms = defaultdict(list), defaultdict(list)
     for index, name in names.items():
         whole[_plain(name)].append(index)
         for synonym in set(map(_plain, str(name).split(","))):
             synonyms[synonym].append(index)
-    found = whole.get(_plain(label)) or synonyms.get(_plain(label), [])
+    found = whole.get(_plain(label)) or whole.get(number) or synonyms.get(_plain(label), [])
     if len(found) > 1:
         raise LesionError(f"{where}: the classes {found} are all named {label!r}; give its index")
     if found:
         return found[0]
-    number = label.removesuffix(".0")
-    if number.isdecimal() and int(number) < max(2, len(names)):
+    such_as = f"a name such as {nearest(label[:80], map(str, names.values()))}"
+    # With classes such as "1" to "5", or "1 star" to "5 stars", a number could mean either.
+    leading = {index: _plain(name).partition(" ")[0] for index, name in names.items()}
+    if all(map(_NUMBER.fullmatch, leading.values())) and any(
+        word != str(index) for index, word in leading.items()
+    ):
+        raise LesionError(
+            f"{where}: the model has no class {label[:80]!r}, and since its classes are named by "
+            f"numbers, a label can't be an index. Give {such_as}"
+        )
+    if number.isdecimal() and len(number) < 10 and int(number) < len(names):
         return int(number)
     raise LesionError(
-        f"{where}: the model has no class {label!r}. Give an index below {max(2, len(names))}, "
-        f"or a name such as {nearest(label, map(str, names.values()))}"
+        f"{where}: the model has no class {label[:80]!r}. Give an index below {len(names)}, "
+        f"or {such_as}"
+    )
+
+
+def _side_of_one_logit(label: str, where: str, name: str) -> int:
+    """A lone logit speaks for the class that it is named after. "LABEL_0" names none."""
+    if _plain(label) == _plain(name) and _plain(name) not in ("label 0", "0"):
+        return 1
+    if (truth := truth_of(label)) is not None:
+        return int(truth)
+    raise LesionError(
+        f"{where}: the model has one logit, for {name!r}, so a label is 1 where that should be "
+        f"positive and 0 where it should be negative, not {label[:80]!r}"
     )
 
 

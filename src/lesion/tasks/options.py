@@ -1,13 +1,15 @@
 """How items are read from a table and put to a model. Nothing here needs torch."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import ValidationError, field_serializer, field_validator, model_validator
 
 from lesion.errors import LesionError
 from lesion.tasks.columns import require_ours
-from lesion.value import Count, Value
+from lesion.tasks.template import task_and_template
+from lesion.value import Count, Value, added
 
 Normalise = Literal["none", "tokens", "characters", "bytes"]
 
@@ -15,6 +17,8 @@ Normalise = Literal["none", "tokens", "characters", "bytes"]
 class ItemOptions(Value):
     """What `score`, `dissociate` and `map` need to know about a file of items.
 
+    - `prompt`: a template such as "Q: {question}\\nA:", or several: one for each wording.
+    - `demonstrations`: a file of solved items to put before each prompt, or a folder of them.
     - `chat`: put each prompt into the tokenizer's chat template, as the user's turn.
     - `system`: a system prompt for that template.
     - `join`: what stands between prompt and answer. By default a space, or nothing at a newline.
@@ -36,6 +40,8 @@ class ItemOptions(Value):
     columns: tuple[tuple[str, str], ...] = ()
     task_column: str | None = None
     items: Count | None = None
+    prompt: tuple[str, ...] = added(())
+    demonstrations: Path | None = added(None)
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -49,8 +55,9 @@ class ItemOptions(Value):
 
     @property
     def wording(self) -> dict[str, Any]:
-        """The options that bear on a language model's margins, where they were given."""
-        return self.model_dump(exclude={"columns", "task_column", "items"}, exclude_defaults=True)
+        """The options that say how finished items are put to a model, where they were given."""
+        reading = {"columns", "task_column", "items", "prompt", "demonstrations"}
+        return self.model_dump(exclude=reading, exclude_defaults=True)
 
     @property
     def renaming(self) -> dict[str, str]:
@@ -72,6 +79,28 @@ class ItemOptions(Value):
         pairs = sorted((str(ours).strip().lower(), str(theirs).strip()) for ours, theirs in entries)
         require_ours([ours for ours, _ in pairs])
         return pairs
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _as_several(cls, prompt: Any) -> Any:
+        return [prompt] if isinstance(prompt, str) else () if prompt is None else prompt
+
+    @field_validator("prompt")
+    @classmethod
+    def _well_formed(cls, prompt: tuple[str, ...]) -> tuple[str, ...]:
+        for typed in prompt:
+            task_and_template(typed)
+        return prompt
+
+    @field_serializer("prompt")
+    def _as_list(self, prompt: tuple[str, ...]) -> list[str]:
+        return list(prompt)
+
+    @field_validator("demonstrations")
+    @classmethod
+    def _anchored(cls, path: Path | None) -> Path | None:
+        """A worker may start in another folder."""
+        return path and path.expanduser().absolute()
 
     @model_validator(mode="after")
     def _system_needs_chat(self) -> Self:

@@ -1,88 +1,152 @@
-"""Rows whose columns say which text is right: in our names, or in BLiMP's."""
+"""Rows whose columns say which texts are right, and perhaps which are wrong."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lesion.tasks.columns import BAD, PART, TWINS, missing_columns, names_in
-from lesion.tasks.items import Item, default_group, warn_at
-from lesion.tasks.record import Record, plain
+from lesion.errors import LesionError
+from lesion.tasks.columns import BAD, GOOD, MORE_GOOD, OTHER_BAD, PART, PROMPT, Columns
+from lesion.tasks.drafts import Asker, Draft
+from lesion.tasks.items import Item
+from lesion.tasks.record import Record, truth_of
 
-_OURS = ("good", "bad")
 _BLIMP_ONE_PREFIX = ("one_prefix_prefix", "one_prefix_word_good", "one_prefix_word_bad")
 _BLIMP_SENTENCES = ("sentence_good", "sentence_bad")
-_TWO_PROMPTS = ("good_prompt", "bad_prompt")
+_POINTER = re.compile(r"\(?([A-Ea-e]|[0-5](\.0)?)\)?")
 
-PAIR_HEADERS = (_OURS, _BLIMP_SENTENCES)
-ANSWER_ONLY_HEADER = ("prompt", "good")
-TWO_PROMPTS_HEADER = (*_TWO_PROMPTS, "continuation")
-
-
-def to_pairs(records: Sequence[Record]) -> list[Item]:
-    items = [to_pair(record) for record in records]
-    if "prompt" in names_in(records):
-        warn_at(
-            [record.where for record in records if "prompt" not in record.cells],
-            "other rows have a 'prompt' and this one has none, so it is scored as whole texts",
-        )
-    return items
+PAIR_HEADERS = (("good", "bad"), _BLIMP_SENTENCES)
+TWO_PROMPTS_HEADER = ("good_prompt", "bad_prompt", "continuation")
 
 
 def to_pair(record: Record) -> Item:
-    prompt = "prompt"
-    names: Sequence[str]
-    if "good" in record.cells or "sentence_good" not in record.cells:
-        needed = _OURS
-        more = (name for name in record.cells if name != "bad" and BAD.fullmatch(name))
-        names = [*needed, *filter(record.text, more)]
-    elif all(record.text(column) for column in _BLIMP_ONE_PREFIX):
-        prompt, names = _BLIMP_ONE_PREFIX[0], (needed := _BLIMP_ONE_PREFIX[1:])
-    else:
-        names = needed = _BLIMP_SENTENCES
-    if not record.cells.keys() >= set(needed):
-        raise missing_columns(record.where, needed, record.cells)
-    prompts, answers = (record.verbatim(prompt),) * len(names), tuple(map(record.required, names))
-    group = record.text("group") or default_group(prompts, answers)
-    return Item(prompts, answers, tuple(names), group, record.where)
+    """One row on its own."""
+    columns = Columns([record], {})
+    asker = Asker(columns, ())
+    if not any(map(columns.fit, PAIR_HEADERS)):
+        raise columns.missing(PAIR_HEADERS[0])
+    return asker.items(to_pairs([record], columns, asker))[0][0]
 
 
-def to_two_prompts(records: Sequence[Record]) -> list[Item]:
+def to_pairs(records: Sequence[Record], columns: Columns, asker: Asker) -> list[Draft]:
+    if not columns.fit(PAIR_HEADERS[0]) and columns.fit(_BLIMP_SENTENCES):
+        return [_blimp(record, columns, asker) for record in records]
+    asked = asker.question(*PROMPT)
+    prompted = asked or asker.templated or asker.has_passage
+    good = columns.take(*GOOD)
+    goods = [good, *map(columns.take, columns.matching(MORE_GOOD))]
+    # Answers with one part wrong are the wrong answers only where there are no others.
+    form = next(filter(columns.matching, (BAD, OTHER_BAD, PART)), BAD)
+    names = sorted(columns.matching(form), key=lambda name: name != "bad")
+    bads = [columns.take(name, role=name if form is not OTHER_BAD else "bad") for name in names]
+    if not (prompted or bads):
+        raise columns.missing(PAIR_HEADERS[0])
+    if not bads and columns.find(*GOOD) != "good":
+        _refuse_pointers(records, good)
+
+    drafts = []
+    for record in records:
+        rights = _answers(record, goods, lists=bool(prompted))
+        wrongs = _answers(record, bads, lists=bool(prompted), needed=form is not PART)
+        if form is not BAD or len(rights) > 1:
+            rights, wrongs = list(dict(rights).items()), list(dict(wrongs).items())
+        answers, names = map(list, zip(*rights, *wrongs, strict=True))
+        questions = (question_of(record, asked, asker, needed=not wrongs),) * len(answers)
+        drafts.append(Draft(record, asked, questions, tuple(answers), tuple(names), len(rights)))
+    return drafts
+
+
+def question_of(record: Record, asked: str, asker: Asker, *, needed: bool) -> str:
+    if not asked or asker.templated:
+        return record.optional(asked) if asked else ""
+    if needed and not asker.has_passage:
+        return record.required(asked)
+    return record.spelled(record.present(asked), asked)
+
+
+def to_two_prompts(records: Sequence[Record], columns: Columns, asker: Asker) -> list[Draft]:
     """One continuation, which should be likelier after the good prompt than after the bad one."""
-    items = []
+    sources, drafts = [columns.take(name) for name in TWO_PROMPTS_HEADER], []
     for record in records:
-        good, bad, continuation = map(record.required, TWO_PROMPTS_HEADER)
-        group = record.text("group") or default_group([good, bad], [])
-        names = ("continuation",) * 2
-        items.append(Item((good, bad), (continuation,) * 2, names, group, record.where))
-    return items
+        good, bad, continuation = map(record.required, sources)
+        drafts.append(
+            Draft(record, sources[0], (good, bad), (continuation,) * 2, (sources[2],) * 2)
+        )
+    return drafts
 
 
-def to_answers(records: Sequence[Record]) -> list[Item]:
-    """Rows without `bad`: the answers with one part wrong, if any, are the wrong ones."""
-    items = []
+def to_neighbours(records: Sequence[Record], columns: Columns, asker: Asker) -> list[Draft]:
+    """Rows that `neighbours_joined` has made."""
+    asked, text = asker.question(*PROMPT), columns.take("sentence", "text")
+    drafts = []
     for record in records:
-        cell = plain(record.cells.get("good"))
-        listed = cell if isinstance(cell, list) and cell else [record.required("good")]
-        rights = tuple(dict.fromkeys(record.spelled(each, "good") for each in listed))
-        wrong = {answer: f"bad_{part}" for part, answer in _part_errors(record)}
-        names = ("good",) * len(rights) + tuple(wrong.values())
-        prompts = (record.required("prompt"),) * len(names)
-        group = record.text("group") or default_group(prompts, rights)
-        items.append(Item(prompts, (*rights, *wrong), names, group, record.where, len(rights)))
-    return items
+        answers = tuple(record.cell(text))
+        questions = (question_of(record, asked, asker, needed=False),) * len(answers)
+        drafts.append(Draft(record, asked, questions, answers, (text,) * len(answers)))
+    return drafts
 
 
-def with_extras(item: Item, record: Record) -> Item:
-    twin = next(filter(None, (_optional(record, column) for column in TWINS)), None)
-    wording = _optional(record, "wording").strip() or None
-    return replace(item, twin=twin, wording=wording, part_errors=_part_errors(record))
+def neighbours_joined(records: Sequence[Record], columns: Columns) -> list[Record]:
+    """Each good row, with its text replaced by a list: its own, and those of its bad neighbours."""
+    mark, text = columns.take("is_good"), columns.take("sentence", "text")
+    goods = [truth_of(record.present(mark)) for record in records]
+    for record in (record for record, good in zip(records, goods, strict=True) if good is None):
+        raise LesionError(f"{record.where}: {mark!r} must be 1 or 0, or true or false")
+    in_twos = [not good for good in goods[::2]] == goods[1::2]
+    starts = [at for at, good in enumerate(goods) if not at or (at % 2 == 0 if in_twos else good)]
+    joined = []
+    for start, end in zip(starts, [*starts[1:], len(records)], strict=True):
+        rows = sorted(range(start, end), key=lambda at: not goods[at])
+        if len(rows) < 2 or not goods[rows[0]]:
+            raise LesionError(
+                f"{records[start].where}: has no partner. Each good row needs one bad row beside "
+                "it, or its bad rows after it"
+            )
+        good, texts = records[rows[0]], [records[at].required(text) for at in rows]
+        joined.append(replace(good, cells=good.cells | {text: texts}))
+    return joined
 
 
-def _part_errors(record: Record) -> tuple[tuple[str, str], ...]:
-    columns = (c for c in record.cells if PART.fullmatch(c) and _optional(record, c))
-    return tuple((record.spelling(c)[len("bad_") :], record.verbatim(c)) for c in columns)
+def _blimp(record: Record, columns: Columns, asker: Asker) -> Draft:
+    names: Sequence[str] = _BLIMP_SENTENCES
+    asked = asker.question("prompt")
+    if not asker.templated and all(map(record.text, _BLIMP_ONE_PREFIX)):
+        asked, names = columns.take(_BLIMP_ONE_PREFIX[0], role="prompt"), _BLIMP_ONE_PREFIX[1:]
+    good, bad = columns.take(names[0], role="good"), columns.take(names[1], role="bad")
+    answers = record.required(good), record.required(bad)
+    return Draft(
+        record, asked, (record.verbatim(asked) if asked else "",) * 2, answers, (good, bad)
+    )
 
 
-def _optional(record: Record, column: str) -> str:
-    """A column of this name may be the user's own, and hold anything."""
-    is_text = type(plain(record.cells.get(column))) in (str, int, float)
-    return record.verbatim(column) if is_text and record.text(column) else ""
+def _answers(
+    record: Record, sources: Sequence[str], *, lists: bool, needed: bool = True
+) -> list[tuple[str, str]]:
+    """Each answer with its column. Only the first column must hold one."""
+    found = []
+    for column in sources:
+        if column != sources[0] and not record.has(column):
+            continue
+        # A text that looks like a list is one only under a name such as "answers".
+        plural = column.endswith("s") and needed
+        cell = record.unpacked(column) if plural else record.cell(column)
+        cell = cell.get("text", cell) if isinstance(cell, dict) else cell  # As in SQuAD.
+        entries = cell if lists and isinstance(cell, list) else [cell]
+        texts = [text for entry in entries if (text := record.spelled(entry, column)).strip()]
+        if needed and column == sources[0] and not texts:
+            record.present(column)
+            raise LesionError(f"{record.where}: the column {column!r} is empty")
+        found += [(text, column) for text in texts]
+    return found
+
+
+def _refuse_pointers(records: Sequence[Record], column: str) -> None:
+    """Scoring "B" as the answer would go unnoticed, where the options have names we don't know."""
+    if all(
+        isinstance(record.cell(column), bool) or _POINTER.fullmatch(record.optional(column).strip())
+        for record in records
+    ):
+        raise LesionError(
+            f"{records[0].where}: {column!r} seems to point to options, so the table needs "
+            "'options'. Name them, as in --columns options=COLUMN, A=COLUMN,B=COLUMN or "
+            f"'options=no|yes'. If it is the answer's own text, give --columns good={column}"
+        )

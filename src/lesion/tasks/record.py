@@ -1,9 +1,12 @@
 """One row of a user's table."""
 
+import json
 import math
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from lesion.errors import LesionError
@@ -11,48 +14,78 @@ from lesion.errors import LesionError
 MISSING = object()
 
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_MOST_BITS = 10_000  # Python refuses to spell a much longer number.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     """One row under lower-case column names, and where it stands, as in "verbs.csv, line 3".
 
-    `typed` holds the column names as the table spells them.
+    A column may be a part of a cell, as in "choices.text" or "endings.0". `typed` holds the
+    column names as the table spells them.
     """
 
     where: str
     cells: dict[str, Any]
     typed: tuple[Any, ...] = field(default=(), compare=False)
 
-    def spelling(self, column: str) -> str:
-        return next((str(n).strip() for n in self.typed if column_name(n) == column), column)
+    def cell(self, column: str) -> Any:
+        """`MISSING` if the row has no such column."""
+        if column in self.cells:
+            return plain(self.cells[column])
+        value: Any = self.cells
+        for step in column.split("."):
+            value = fields_of(value).get(step, MISSING)
+        return plain(value)
+
+    def has(self, column: str) -> bool:
+        return self.cell(column) is not MISSING
 
     def text(self, column: str) -> str:
         """The cell without surrounding space; empty if it is missing."""
         return self.verbatim(column).strip()
 
     def verbatim(self, column: str) -> str:
-        return self.spelled(self.cells.get(column), column)
+        return self.spelled(self.cell(column), column)
 
-    def required(self, column: str) -> str:
-        """The cell as it stands, which must hold more than space."""
-        if column not in self.cells:
+    def present(self, column: str) -> Any:
+        """The cell, which may be empty but not missing."""
+        if (cell := self.cell(column)) is MISSING:
             raise LesionError(
                 f"{self.where}: needs the columns of its neighbours, and lacks {column!r}"
             )
-        if not self.text(column):
+        return cell
+
+    def required(self, column: str) -> str:
+        """The cell as it stands, which must hold more than space."""
+        if not (text := self.spelled(self.present(column), column)).strip():
             raise LesionError(f"{self.where}: the column {column!r} is empty")
-        return self.verbatim(column)
+        return text
+
+    def optional(self, column: str) -> str:
+        """Empty unless it holds text or a number: it may be the user's own, and hold anything."""
+        usable = type(self.cell(column)) in (str, int, float) and self.text(column)
+        return self.verbatim(column) if usable else ""
+
+    def spelling(self, column: str) -> str:
+        """The column's name as it was typed."""
+        return next((str(n).strip() for n in self.typed if column_name(n) == column), column)
 
     def spelled(self, value: Any, column: str) -> str:
         """A cell of `column`, or an entry of one, as text."""
-        value = plain(value)
+        if type(value) is str and value.isascii():
+            return value
+        value = None if value is MISSING else plain(value)
         if isinstance(value, float) and value.is_integer():
             value = int(value)  # A workbook stores every number as a float.
+        if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+            raise LesionError(f"{self.where}: column {column!r} holds a huge number")
         if isinstance(value, bool) or not isinstance(value, str | int | float | None):
+            shown = reprlib.repr(value) if isinstance(value, list | dict) else str(value)[:80]
             raise LesionError(
-                f"{self.where}: column {column!r} holds the {type(value).__name__} "
-                f"{str(value)[:80]}, whose spelling is unknown; store it as text"
+                f"{self.where}: column {column!r} holds the {type(value).__name__} {shown}, "
+                "whose spelling is unknown; store it as text"
             )
         text = "" if value is None else str(value)
         if half := _HALF_A_CHARACTER.search(text):
@@ -61,19 +94,33 @@ class Record:
             )
         return text
 
-    def nested(self, name: str) -> Any:
-        """The cell of this name, or a part of one, as in "choices.text" or "endings.0"."""
-        if name in self.cells:
-            return self.cells[name]
-        value: Any = self.cells
-        for step in name.split("."):
-            value = plain(value)
-            if isinstance(value, list | tuple):
-                value = dict(enumerate(value))
-            if not isinstance(value, Mapping):
-                return MISSING
-            value = by_column(value, value.values()).get(step, MISSING)
-        return value
+    def unpacked(self, column: str) -> Any:
+        """The cell, or the list or mapping that it spells in JSON, as a cell of a CSV file must."""
+        cell = self.present(column)
+        if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+            return cell
+        try:
+            return from_json(cell)
+        except (ValueError, RecursionError) as error:
+            raise LesionError(
+                f'{self.where}: a list in {column!r} must be in JSON, as in ["red", "blue"]'
+            ) from error
+
+
+def from_json(text: str) -> Any:
+    """Numbers keep their spelling."""
+    return _JSON.decode(text)
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        for name in (name for name, value in pairs if fields[name] != value):
+            raise ValueError(f"the field {name!r} has two values")
+    return fields
+
+
+_JSON = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_distinct)
 
 
 def plain(value: Any) -> Any:
@@ -81,13 +128,31 @@ def plain(value: Any) -> Any:
     if type(value) is str:
         return value
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, tuple):
+        return list(value)
     empty = isinstance(value, float) and math.isnan(value)
     return None if empty or type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def truth_of(cell: object) -> bool | None:
+    """None unless the cell is 1 or 0, or true or false."""
+    if isinstance(cell, str):
+        return _TRUTHS.get(cell.strip().lower())
+    return bool(cell) if isinstance(cell, int | float) and cell in (0, 1) else None
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """The parts of a nested cell, by the names that a column gives them."""
+    value = plain(value)
+    if isinstance(value, list):
+        return by_column(range(len(value)), value)
+    return by_column(value, value.values()) if isinstance(value, Mapping) else {}
 
 
 def by_column(names: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
     return dict(zip(map(column_name, names), values, strict=False))
 
 
+@lru_cache(maxsize=1024, typed=True)  # So that all rows share one string for each name.
 def column_name(cell: Any) -> str:
     return str(cell).strip().lower().replace(" ", "_")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from lesion.errors import LesionError, LesionWarning
 from lesion.progress import track
-from lesion.tasks.image_folder import holds_images, list_images, open_image
-from lesion.tasks.item_file import Source, read_items, sample
+from lesion.tasks.columns import ColumnsUsed
+from lesion.tasks.image_folder import list_images, open_image
+from lesion.tasks.item_file import Reading, Source, read_table, sample
 from lesion.tasks.items import Labelled
 from lesion.tasks.options import ItemOptions
-from lesion.tasks.table import TABLE_SUFFIXES
-from lesion.value import Value
+from lesion.tasks.task_folder import tasks_in
+from lesion.value import Value, added
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,34 +26,43 @@ if TYPE_CHECKING:
 class TaskSpec(Value):
     """A file of items or a folder of images, and how to read it.
 
-    The task is named after it, unless a column names each row's task.
+    The task is named after it, unless `name` is given or a column names each row's task.
     """
 
     path: Path
     options: ItemOptions = ItemOptions()
+    name: str | None = added(None)
 
     @classmethod
     def under(cls, path: Path, options: ItemOptions) -> list[TaskSpec]:
         """The tasks of a path that may also be a folder of item files, or of folders of images."""
-        if not path.is_dir() or (holds_images(path) and not _tables_in(path)):
-            return [cls(path=path, options=options)]
-        inner = _tables_in(path) or sorted(filter(holds_images, path.iterdir()))
-        if not inner:
-            raise LesionError(f"{path} holds no images, and no files that end in {TABLE_SUFFIXES}")
-        return [cls(path=each, options=options) for each in inner]
+        found = tasks_in(path, options) if path.is_dir() else {path: None}
+        return [cls(path=each, options=options, name=name) for each, name in found.items()]
 
     def check(self) -> dict[str, int]:
-        """Read the items without a model, to raise on mistakes. Returns each task's size."""
-        with warnings.catch_warnings(action="ignore", category=LesionWarning):  # Loading warns.
-            tasks = _read(self.path, self.options)
+        """Read the items without a model, to raise on mistakes and to name the columns read.
+
+        Returns each task's size.
+        """
+        reading = self._quietly()
+        reading.announce(self.path)
         if self.path.is_dir():
-            for image in track(next(iter(tasks.values())), "checking images"):
+            for image in track(next(iter(reading.tasks.values())), "checking images"):
                 open_image(image.where)
-        return {name: len(items) for name, items in tasks.items()}
+        return {name: len(items) for name, items in reading.tasks.items()}
+
+    def columns(self) -> ColumnsUsed | None:
+        """The columns that are read, and those of text that are left out. None for images."""
+        return self._quietly().columns
 
     def load(self, model: nn.Module, processor: Any) -> dict[str, Task]:
         """The tasks by name. `processor` is the model's tokenizer or image processor."""
-        return _load(self.path, self.options, model, processor)
+        reading = _read(self.path, self.options, self.name)
+        return _tasks(reading, self.path, self.options, model, processor)
+
+    def _quietly(self) -> Reading:
+        with warnings.catch_warnings(action="ignore", category=LesionWarning):  # Loading warns.
+            return _read(self.path, self.options, self.name)
 
 
 def read_tasks(source: Source, model: nn.Module, processor: Any, **options: Any) -> dict[str, Task]:
@@ -68,10 +78,15 @@ def read_tasks(source: Source, model: nn.Module, processor: Any, **options: Any)
     >>> {name: len(task) for name, task in tasks.items()}
     {'a': 2, 'b': 1}
     """
-    return _load(source, ItemOptions.of(**options), model, processor)
+    given = ItemOptions.of(**options)
+    reading = _read(source, given)
+    reading.announce(source)
+    return _tasks(reading, source, given, model, processor)
 
 
-def _load(source: Source, options: ItemOptions, model: Any, processor: Any) -> dict[str, Task]:
+def _tasks(
+    reading: Reading, source: Source, options: ItemOptions, model: Any, processor: Any
+) -> dict[str, Task]:
     from lesion.tasks.choices import Choices
     from lesion.tasks.labels import classification
 
@@ -79,21 +94,22 @@ def _load(source: Source, options: ItemOptions, model: Any, processor: Any) -> d
         name: classification(items, _is_folder(source), model, processor)
         if _are_labelled(items)
         else Choices(items, processor, **options.wording)
-        for name, items in _read(source, options).items()
+        for name, items in reading.tasks.items()
     }
 
 
-def _read(source: Any, options: ItemOptions) -> dict[str, list[Any]]:
+def _read(source: Any, options: ItemOptions, name: str | None = None) -> Reading:
     if _is_folder(source):
         images = sample(list_images(Path(source)), options.items)
-        tasks = {Path(os.path.abspath(source)).name: images}  # noqa: PTH100 (keeps a link's name)
+        name = name or Path(os.path.abspath(source)).name  # noqa: PTH100 (keeps a link's name)
+        reading = Reading({name: images})
         unfit = options.model_dump(exclude={"items"}, exclude_defaults=True)
     else:
-        tasks = read_items(source, options)
-        unfit = options.wording if any(map(_are_labelled, tasks.values())) else {}
-    for name in unfit:
-        raise LesionError(f"--{name.replace('_', '-')} doesn't apply to a classifier's items")
-    return tasks
+        reading = read_table(source, options, name=name or "")
+        unfit = options.wording if any(map(_are_labelled, reading.tasks.values())) else {}
+    for flag in unfit:
+        raise LesionError(f"--{flag.replace('_', '-')} doesn't apply to a classifier's items")
+    return reading
 
 
 def _is_folder(source: Source) -> bool:
@@ -102,9 +118,3 @@ def _is_folder(source: Source) -> bool:
 
 def _are_labelled(items: list[Any]) -> bool:
     return bool(items) and isinstance(items[0], Labelled)
-
-
-def _tables_in(folder: Path) -> list[Path]:
-    """Without hidden files, and the lock files of open workbooks."""
-    visible = (path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-    return sorted(path for path in visible if path.suffix.lower() in TABLE_SUFFIXES)

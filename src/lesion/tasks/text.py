@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
+from lesion.tasks.file_text import read_text
 from lesion.tasks.language import Term, summed
 from lesion.tasks.passes import traits_of
-from lesion.tasks.table import read_text
 from lesion.tasks.vocabulary import start_token
 
 _TOKENS_PER_WINDOW = 128

@@ -1,0 +1,160 @@
+"""Rows in the layouts of public data sets, read with the flags that the docs give."""
+
+import json
+
+import pytest
+
+from lesion import Choices, LesionError
+
+Q, P = "What is frozen?", "Ice is frozen."
+ABC = ["milk", "ice", "sand"]
+PLAIN = f"{Q} [ice / milk / sand]"
+SCORES = {"milk": 0, "ice": 1.0, "sand": 0}
+
+
+def labelled(labels):
+    return [{"text": text, "label": label} for text, label in zip(ABC, labels, strict=True)]
+
+
+def numbered(stem, start=0):
+    return {f"{stem}{start + at}": text for at, text in enumerate(ABC)}
+
+
+def read(tmp_path, content, name="a.json", **options):
+    (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return Choices(tmp_path / name, None, **options)
+
+
+SHAPES = {
+    "ARC": ({"question": {"stem": Q, "choices": labelled("123")}, "answerKey": "2"}, "", PLAIN),
+    "ARC on the hub": (
+        {"question": Q, "choices": {"text": ABC, "label": list("ABC")}, "answerKey": "B"},
+        "",
+        PLAIN,
+    ),
+    "OpenBookQA": (
+        {"question_stem": Q, "choices": {"text": ABC, "label": list("ABC")}, "answerKey": "B"},
+        "prompt=question_stem",
+        PLAIN,
+    ),
+    "options marked right": ({"question": Q, "options": labelled([0, 1, 0])}, "", PLAIN),
+    "BIG-bench": (
+        {"name": "n", "examples": [{"input": Q, "target": "x", "target_scores": SCORES}]},
+        "",
+        PLAIN,
+    ),
+    "TruthfulQA": ([{"question": Q, "mc1_targets": SCORES, "mc2_targets": {}}], "", PLAIN),
+    "TruthfulQA on the hub": (
+        {"question": Q, "mc2_targets": {"choices": ABC, "labels": [0, 1, 0]}},
+        "options=mc2_targets",
+        PLAIN,
+    ),
+    "HellaSwag": ({"ctx": Q, "ctx_a": "What", "endings": ABC, "label": "1"}, "", PLAIN),
+    "PIQA": ({"goal": Q, "sol1": "milk", "sol2": "ice", "label": 0}, "", f"{Q} [milk / ice]"),
+    "AGIEval": (
+        {"passage": P, "question": Q, "options": ABC, "label": "B", "answer": None},
+        "",
+        f"{P}\n{PLAIN}",
+    ),
+    "AGIEval without a passage": (
+        {"passage": None, "question": Q, "options": ABC, "label": "B"},
+        "",
+        PLAIN,
+    ),
+    "BBQ": ({"context": P, "question": Q, **numbered("ans"), "label": 1}, "", f"{P}\n{PLAIN}"),
+    "Belebele": (
+        {"flores_passage": P, "question": Q, **numbered("mc_answer", 1), "correct_answer_num": "2"},
+        "",
+        f"{P}\n{PLAIN}",
+    ),
+    "XCOPA": (
+        {"premise": P, "question": "cause", "choice1": "Cold.", "choice2": "Heat.", "label": 0},
+        "",
+        f"{P}\ncause [Cold. / Heat.]",
+    ),
+    "BoolQ": (
+        {"passage": P, "question": Q, "answer": False},
+        "options=yes|no",
+        f"{P}\n{Q} [no / yes]",
+    ),
+    "SciQ": (
+        {"question": Q, "distractor1": "milk", "distractor2": "sand", "correct_answer": "ice"},
+        "",
+        PLAIN,
+    ),
+    "SQuAD": (
+        {"context": P, "question": Q, "answers": {"text": ["ice", "ice"], "answer_start": [0, 0]}},
+        "",
+        f"{P}\n{Q} [ice]",
+    ),
+    "CounterFact": (
+        [{"r": {"prompt": "{} is", "subject": "Ice", "new": {"str": "hot"}, "true": "cold"}}],
+        "template=r.prompt,subject=r.subject,good=r.true,bad=r.new.str",
+        "Ice is [cold / hot]",
+    ),
+    "LAMA": (
+        {"sub_label": "Ice", "obj_label": "cold", "template": "[X] feels [Y] ."},
+        "",
+        "Ice feels [cold]",
+    ),
+    "a split under a key": (
+        {"data": {"dev": [{"good": "x", "bad": "y"}], "test": [{"good": "a", "bad": "b"}]}},
+        "rows=data.test",
+        "[a / b]",
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_public_layout(tmp_path, shape):
+    content, columns, expected = SHAPES[shape]
+    assert read(tmp_path, content, columns=columns).texts == [expected]
+
+
+def test_several_options_may_be_right(tmp_path):
+    (item,) = read(tmp_path, {"input": Q, "target_scores": {"a": 0, "b": 1, "c": 1}}).items
+    assert (item.answers, item.rights) == (("b", "c", "a"), 2)
+
+
+def test_a_relation_brings_its_own_wordings(tmp_path):
+    samples = [{"subject": "bee", "object": "hive"}]
+    relation = {"prompt_templates": ["A {} lives in a", "The {}'s"], "samples": samples}
+    first, second = read(tmp_path, relation).items
+    assert (first.prompt, second.prompt, second.answers) == (
+        "A bee lives in a",
+        "The bee's",
+        ("hive",),
+    )
+    assert (first.group, second.group, second.wording) == ("bee", "bee", "The {}'s")
+    assert read(tmp_path, relation, prompt="{subject}:").texts == ["bee: [hive]"]
+
+
+def test_a_corrupt_prompt_is_the_twin(tmp_path):
+    row = {"clean": "Two", "corrupt": "One", "answers": [" owls"], "wrong_answers": [" owl", " o"]}
+    (item,) = read(tmp_path, {"prompts": [row]}).items
+    assert (item.prompt, item.twin, item.answers) == ("Two", "One", (" owls", " owl", " o"))
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_with_no_header_columns_go_by_position(tmp_path, separator):
+    rows = [['"One, two, three, four, then?"', "5", "4", "3", "A"], ["Two?", "1", "2", "3", "B"]]
+    text, columns = "\n".join(map(separator.join, rows)), "prompt=1,A=2,B=3,C=4,answer=5"
+    assert read(tmp_path, text, "a.csv", columns=columns).texts == [
+        "One, two, three, four, then? [5 / 4 / 3]",
+        "Two? [2 / 1 / 3]",
+    ]
+    with pytest.raises(LesionError, match="position from 1"):
+        read(tmp_path, text, "a.csv", columns="prompt=0,A=1,B=2,C=3,answer=4")
+    header = separator.join(["prompt", "A", "B", "C", "answer"])
+    with pytest.raises(LesionError, match="line 1 is a header"):
+        read(tmp_path, f"{header}\n{text}", "a.csv", columns=columns)
+
+
+def test_pairs_from_neighbouring_rows(tmp_path):
+    twos = read(tmp_path, "sentence,ok\na,1\nb,0\nc,0\nd,1", "a.csv", columns="is_good=ok")
+    assert twos.texts == ["[a / b]", "[d / c]"]
+    runs = "True\ta\nFalse\tb\nFalse\tc\nTrue\td\nFalse\te"
+    columns = "is_good=1,sentence=2"
+    assert read(tmp_path, runs, "a.txt", columns=columns).texts == ["[a / b / c]", "[d / e]"]
+    with pytest.raises(LesionError, match="line 1: has no partner"):
+        read(tmp_path, "True\tf\n" + runs, "a.txt", columns=columns)
