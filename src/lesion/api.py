@@ -1,4 +1,4 @@
-"""Every public name. The package imports this when one of them is first used."""
+"""Every public name, for type checkers. The package reads these imports, and runs each on use."""
 
 from lesion.discovery.ablations import ablated
 from lesion.dissociation.collateral import collateral

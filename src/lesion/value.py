@@ -3,7 +3,9 @@
 from functools import cache
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from lesion.errors import LesionError
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -12,6 +14,15 @@ class Value(BaseModel):
     """A field declared with `Field(exclude=True)` is carried along, but not stored or compared."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise LesionError(explained(error)) from error
+
+    # Or pydantic would call it for each nested value, and lose the path to the fault.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     def changed(self, **fields: Any) -> Self:
         """A copy with other values for `fields`, checked like a new one."""
@@ -26,6 +37,16 @@ class Value(BaseModel):
 
     def __hash__(self) -> int:
         return hash(self._identity())
+
+
+def explained(error: ValidationError) -> str:
+    """Each fault in one line, after the name of its field."""
+    lines = []
+    for fault in error.errors():
+        name, cause = ".".join(map(str, fault["loc"])), fault.get("ctx", {}).get("error")
+        named = name and not isinstance(cause, LesionError)
+        lines.append(f"{name}: " * bool(named) + str(cause or fault["msg"]))
+    return "; ".join(lines)
 
 
 @cache

@@ -89,6 +89,13 @@ def test_a_later_report_clears_its_own_older_files_and_no_others(exported, tmp_p
     assert files(folder) == {"figures/mine.pdf", "tables/left.csv", "tables/left.tex"}
 
 
+def test_a_users_figure_of_the_same_name_stays(tmp_path):
+    (mine := tmp_path / "figures" / "every-run-addition.pdf").parent.mkdir()
+    mine.write_text("mine")
+    assert "left it as it was" in write_report(tmp_path, PAGE).read_text("utf-8")
+    assert mine.read_text() == "mine"
+
+
 def test_characters_that_the_pdf_lacks_are_noted(exported, tmp_path):
     section = Section("Verbs", figures=[figures.interval_panels({"動詞": {"a": THIRD}})])
     assert "boxes" in write_report(tmp_path, replace(PAGE, sections=[section])).read_text("utf-8")

@@ -8,9 +8,9 @@ import pytest
 from sums import FIRST, ONE, SECOND, Add, finish, refuse
 
 from lesion import LesionError
-from lesion.runs.folder import file_stem, require_available
+from lesion.runs.folder import file_stem, publish, require_available
 from lesion.runs.run import open_run
-from lesion.runs.table import load_table, write_table
+from lesion.runs.table import as_csv, load_table
 
 TEXTS = ["NA", "null", "", " ", "007", "-5 + 3", "'=1", "'tis", "a\r=1+1", "\t@x", 'é\r\n"b",']
 
@@ -18,8 +18,9 @@ TEXTS = ["NA", "null", "", " ", "007", "-5 + 3", "'=1", "'tis", "a\r=1+1", "\t@x
 def test_a_table_keeps_its_text_exactly_and_holds_no_formula(tmp_path):
     margins = [np.nan, *np.random.default_rng(0).normal(size=len(TEXTS) - 1)]
     table = pd.DataFrame({"text": TEXTS, "task": "NA", "=margin": margins})
-    checksum = write_table(path := tmp_path / "items.csv", table)
-    pd.testing.assert_frame_equal(load_table(path, checksum), table, check_exact=True)
+    publish(tmp_path, {"items.csv": as_csv(table)})
+    path = tmp_path / "items.csv"
+    pd.testing.assert_frame_equal(load_table(path), table, check_exact=True)
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     assert len(rows) == len(TEXTS)
@@ -54,6 +55,33 @@ def test_a_folder_with_someone_elses_files_is_refused(tmp_path, name):
     with pytest.raises(LesionError, match=f"{path.name} is in the way"):
         finish(tmp_path)
     assert path.read_text() == "mine"
+
+
+def test_a_file_that_came_after_the_claim_is_not_replaced_either(tmp_path):
+    finish(tmp_path)
+    (tmp_path / "units.csv").write_text("mine")
+    with pytest.raises(LesionError, match=r"units\.csv is in the way"):
+        finish(tmp_path)
+    with pytest.raises(LesionError, match=r"units\.csv is in the way"):
+        publish(tmp_path, {"items.csv": "ours", "units.csv": "ours"})
+    assert (tmp_path / "units.csv").read_text() == "mine"
+    assert not (tmp_path / "items.csv").exists()
+
+
+def test_publishing_clears_only_its_own_files_inside_the_folder(tmp_path):
+    publish(run := tmp_path / "run", {"masks/a b": "1", "masks/c": "2"})
+    for path in (run / "masks" / "mine", tmp_path / "outside"):
+        path.write_text("mine")
+    with (run / ".exported").open("a") as ledger:
+        ledger.write("\nmasks/../../outside")
+    publish(run, {"masks/c": "3"}, ["masks"])
+    assert sorted(path.name for path in run.glob("masks/*")) == ["c", "mine"]
+    assert (tmp_path / "outside").exists()
+
+
+def test_a_table_has_a_byte_order_mark_only_where_excel_needs_one():
+    plain, other = (as_csv(pd.DataFrame({"task": [name]})) for name in ("verbs", "глаголы"))
+    assert (next(csv.reader(plain.splitlines())), other[0]) == (["task"], "\ufeff")
 
 
 def test_an_unfinished_run_of_an_older_algorithm_says_why_and_keeps_its_files(tmp_path):

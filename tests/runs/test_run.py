@@ -9,7 +9,6 @@ import warnings
 import pytest
 import tiny
 import torch
-from pydantic import ValidationError
 from sums import FIRST, ONE, SECOND, TWO, Add, die, finish, plan, refuse
 
 from lesion import LesionError, LesionWarning, Search
@@ -56,7 +55,7 @@ def test_an_excluded_field_is_no_part_of_a_trial():
 
 @pytest.mark.parametrize("fields", [{"steps": -5}, {"stpes": 3}])
 def test_a_changed_value_is_checked(fields):
-    with pytest.raises(ValidationError, match=next(iter(fields))):
+    with pytest.raises(LesionError, match=next(iter(fields))):
         Search().changed(**fields)
 
 

@@ -103,10 +103,6 @@ def test_a_study_names_what_changed_in_its_model(tmp_path, saved_model):
         return runner.run_study(chosen, out, Compute(workers=1, device="cpu"))
 
     first = run()
-    for claim in out.glob("*run.json"):  # As the first release wrote it.
-        content = json.loads(claim.read_text())
-        del content["identity"]["models"]
-        claim.write_text(json.dumps(content))
     assert (run().table, first.failures) == (first.table, [])
 
     pinned, other = pretrained.pinned(str(model)), tiny.build("gpt2", layer_norm_epsilon=0.1)

@@ -20,6 +20,7 @@ from lesion.cli.score import score
 from lesion.cli.study import study
 from lesion.errors import LesionError
 from lesion.progress import announce
+from lesion.value import explained
 
 app = App(
     name="lesion",
@@ -42,18 +43,12 @@ def run(arguments: Sequence[str] | None) -> None:
         try:
             app(arguments, exit_on_error=False, print_error=False)
         except ValidationError as error:
-            _fail(_explained(error))
+            _fail(explained(error))
         except CycloptsError as error:
             cause = error.__cause__
-            _fail(_explained(cause) if isinstance(cause, ValidationError) else str(error))
+            _fail(explained(cause) if isinstance(cause, ValidationError) else str(error))
         except (LesionError, OSError) as error:
             _fail(str(error))
-
-
-def _explained(error: ValidationError) -> str:
-    faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
-    lines = (f"{name}: {message}" if name else message for name, message in faults)
-    return "; ".join(lines).replace("Value error, ", "")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -23,7 +23,7 @@ from lesion.report.study import draw_report
 from lesion.runs.compute import Compute
 from lesion.runs.folder import digest, provenance
 from lesion.runs.run import open_run
-from lesion.runs.table import write_table
+from lesion.runs.table import as_csv
 from lesion.runs.trials import Trial, Workspace
 from lesion.runs.workers import bytes_for, home_device
 from lesion.tasks.batching import Tokens
@@ -98,7 +98,7 @@ def gauge_file(
                 _summary(items, means),
                 kind="gauge",
                 settings={"model": str(spec), "file": file.name, "chat": chat},
-                files={"items.csv": write_table(out / "items.csv", items)},
+                files={"items.csv": as_csv(items)},
                 provenance=provenance(started),
             )
             draw_report(out)

@@ -10,7 +10,6 @@ import numpy as np
 from pydantic import Field
 from torch import nn
 
-from lesion.atomic import write_atomically
 from lesion.errors import LesionError
 from lesion.gauges.pruning import Chain, Objective, greedy, log_probabilities, tokenised
 from lesion.models.hub import ModelSpec
@@ -100,11 +99,11 @@ def prune_file(
                 lines.append(json.dumps(row.model_dump()))
                 yield lines[-1]
         if out is not None:
-            write_atomically(out / "pruned.jsonl", "".join(f"{line}\n" for line in lines))
             Findings.save(
                 out,
                 _summary([run.results[trial] for trial in trials]),
                 kind="prune-tokens",
+                files={"pruned.jsonl": "".join(f"{line}\n" for line in lines)},
                 settings={**settings, "model": str(spec), "file": file.name},
                 provenance=provenance(started),
             )

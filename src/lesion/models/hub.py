@@ -27,7 +27,7 @@ class ModelSpec(Value):
     revision: str | None = None
 
     def __init__(self, name: str | Path, revision: str | None = None) -> None:
-        super().__init__(name=str(name), revision=revision)  # type: ignore[call-arg]
+        super().__init__(name=str(name), revision=revision)
 
     def __str__(self) -> str:
         return self.name if self.revision is None else f"{self.name}@{self.revision}"

@@ -1,81 +1,107 @@
-"""The command, or the call, that repeats a run."""
+"""The command that repeats a run. One from Python objects names no files, so it gets a call."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from lesion.report.references import shell_command
-from lesion.results.settings import DEFAULT_SEARCH, Search, Settings
-from lesion.results.stored import mask_file
+from lesion.results.composition import Composition
+from lesion.results.settings import Search
+from lesion.results.skill_map import SkillMap
 from lesion.results.verdict import Result
+from lesion.runs.folder import mask_file
+from lesion.value import Value
 
-_FIRST_RELEASE = "# The first release made this run. Today's protocol may come to another result."
-_HERE = "# In this run's folder:"
+Run = Result | SkillMap | Composition
 
-
-def repeating(result: Result) -> str:
-    """A run from Python names no files, so it gets a call."""
-    lines = [_FIRST_RELEASE] * (not result.relations) + [_HERE] * result.masks_given
-    return "\n".join([*lines, (_command if "source" in result.provenance else _call)(result)])
+# These are spelled out even at their defaults, which may change.
+_MAIN = ("unit", "ablation", "seed")
 
 
-def command_line(command: str, source: Mapping[str, Any], flags: Mapping[str, Any]) -> str:
+def repeating(result: Run) -> str:
+    given = isinstance(result, Result) and result.masks_given
+    lines = ["# In this run's folder:"] * given
+    if "superseded" in result.provenance:
+        lines.append("# An earlier release made this run. Today's may come to another result.")
+    if source := result.provenance.get("source"):
+        return "\n".join([*lines, _command(result, source)])
+    lines.append(f"# With the model {result.model.name!r} and the tasks {list(result.baselines)}:")
+    return "\n".join([*lines, _call(result)])
+
+
+def dissociating(found: SkillMap, pair: list[str]) -> str:
+    """On all of their items. No command can pick two tasks from a file that has more."""
+    changed = found.settings.model_dump(exclude={"items"}, exclude_defaults=True)
+    source, names = found.provenance.get("source"), found.provenance["tasks"]
+    if source is None or len(source["tasks"]) < len(names):
+        keywords = _keywords(changed | _arguments(found, "include", "sites"))
+        return f"lesion.dissociate(model, {{name: tasks[name] for name in {pair}}}{keywords})"
+    paths = [source["tasks"][names.index(name)]["path"] for name in pair]
+    return _typed("dissociate", source, paths, {"items": None} | changed | _site_flags(found))
+
+
+def _command(result: Run, source: Mapping[str, Any]) -> str:
+    paths, flags = [spec["path"] for spec in source["tasks"]], _settings(result)
+    if isinstance(result, SkillMap):
+        return _typed("map", source, paths, flags | _site_flags(result))
+    flags |= _changed(result.settings.search) | _site_flags(result)
+    if isinstance(result, Composition):
+        return _typed("compose", source, paths[:1], {"part": paths[1:]} | flags)
+    if result.masks_given:
+        flags = _settings(result) | {"mask": [f"{n}={mask_file(n)}" for n in result.tasks]}
+    transfer = _arguments(result, "transfer").get("transfer", {})
+    flags["transfer"] = [f"{name}={path}" for name, path in transfer.items()]
+    return _typed("dissociate", source, paths, flags | _arguments(result, "general"))
+
+
+def _call(result: Run) -> str:
+    keywords = _keywords(_settings(result) | _arguments(result, "include", "sites"))
+    if isinstance(result, SkillMap):
+        return f"lesion.skill_map(model, tasks{keywords}, out='again')"
+    if search := _keywords(_changed(result.settings.search)):
+        keywords += f", search=lesion.Search({search.removeprefix(', ')})"
+    if isinstance(result, Composition):
+        return f"lesion.compose(model, composite, parts{keywords}, out='again')"
+    call = "dissociate(model, tasks"
+    if result.masks_given:
+        call = "evaluate(model, tasks, lesion.Result.load('.').masks"
+        keywords = _keywords(_settings(result))
+    keywords += ", transfer=transfer" * any(task.transfer for task in result.tasks.values())
+    keywords += ", general=general" * any(task.collateral for task in result.tasks.values())
+    return f"lesion.{call}{keywords}, out='again')"
+
+
+def _typed(command: str, source: Mapping[str, Any], paths: list[str], flags: Any) -> str:
     """With the model, the files and the flags for their items, and then the other `flags`."""
     reading = dict(source["tasks"][0].get("options", {}))
     reading["columns"] = ",".join(map("=".join, reading.get("columns", ()))) or None
     for name in reading.keys() & {"join", "start"}:
         reading[name] = reading[name].replace("\n", r"\n").replace("\t", r"\t")
-    words = [command, source["model"]["name"], *(spec["path"] for spec in source["tasks"])]
-    return shell_command(words, {"revision": source["model"].get("revision"), **reading, **flags})
+    model = source["model"]
+    flags = {"revision": model.get("revision"), **reading, **flags}
+    return shell_command([command, model["name"], *paths], flags)
 
 
-def _command(result: Result) -> str:
-    given, search = result.provenance.get("arguments", {}), result.settings.search
-    flags = _settings(result)
-    if result.masks_given:
-        flags["mask"] = [f"{name}={mask_file(name)}" for name in result.tasks]
-    else:
-        usual = DEFAULT_SEARCH if search.method == "auto" else Search(method=search.method)
-        sites = given.get("sites") or []
-        flags |= _changed(search, usual) | {
-            "method": None if search.method == "auto" else search.method,
-            "include": given.get("include"),
-            "site": list(sites),
-            "heads": next(iter(sites.values())) if isinstance(sites, dict) else None,
-        }
-    flags["transfer"] = [f"{name}={path}" for name, path in given.get("transfer", {}).items()]
-    flags["general"] = given.get("general")
-    return command_line("dissociate", result.provenance["source"], flags)
+def _settings(result: Run) -> dict[str, Any]:
+    main = {name: getattr(result.settings, name) for name in _MAIN}
+    if isinstance(result, Result) and result.masks_given:
+        return {name: value for name, value in main.items() if name != "unit"}
+    return main | {name: v for name, v in _changed(result.settings).items() if name != "search"}
 
 
-def _call(result: Result) -> str:
-    given, search = result.provenance.get("arguments", {}), result.settings.search
-    keywords = {name: repr(value) for name, value in _settings(result).items()}
-    keywords |= {name: repr(given[name]) for name in ("include", "sites") if name in given}
-    if search != DEFAULT_SEARCH:
-        own = ", ".join(f"{name}={value!r}" for name, value in _changed(search, Search()).items())
-        keywords["search"] = f"lesion.Search({own})"
-    if any(task.transfer for task in result.tasks.values()):
-        keywords["transfer"] = "transfer"
-    if any(task.collateral for task in result.tasks.values()):
-        keywords["general"] = "general"
-    call = "dissociate(model, tasks"
-    if result.masks_given:
-        call = "evaluate(model, tasks, lesion.Result.load('.').masks"
-    return (
-        f"# With the model {result.model.name!r} and the tasks {result.names}:\n"
-        f"lesion.{call}, {', '.join(map('='.join, keywords.items()))}, out='again')"
-    )
+def _changed(settings: Search | Value) -> dict[str, Any]:
+    return {name: value for name, value in settings if value != getattr(type(settings)(), name)}
 
 
-def _settings(result: Result) -> dict[str, Any]:
-    """The main ones are spelled out even at their defaults, which may change."""
-    settings = result.settings
-    main = {"ablation": settings.ablation, "seed": settings.seed}
-    if result.masks_given:
-        return main
-    others = _changed(settings, Settings(search=settings.search))
-    return {"unit": settings.unit, **main, **others}
+def _arguments(result: Run, *names: str) -> dict[str, Any]:
+    given = result.provenance.get("arguments", {})
+    return {name: given[name] for name in names if given.get(name)}
 
 
-def _changed(settings: Search | Settings, usual: Search | Settings) -> dict[str, Any]:
-    return {name: value for name, value in settings if value != getattr(usual, name)}
+def _site_flags(result: Run) -> dict[str, Any]:
+    sites = _arguments(result, "sites").get("sites", [])
+    heads = next(iter(sites.values())) if isinstance(sites, Mapping) else None
+    return _arguments(result, "include") | {"site": list(sites), "heads": heads}
+
+
+def _keywords(values: Mapping[str, Any]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in values.items())

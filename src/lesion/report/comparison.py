@@ -14,7 +14,8 @@ from lesion.report.figures import interval_panels
 from lesion.report.findings import Findings
 from lesion.report.page import Section, Summary, Table
 from lesion.report.study import draw_report
-from lesion.report.verdict.text import aligned, overview
+from lesion.report.verdict.text import overview
+from lesion.report.words import paragraphs
 from lesion.results.verdict import Result
 from lesion.runs.folder import claimed, provenance
 from lesion.stats.bootstrap import RESAMPLES, Interval, interval, resampled_sums
@@ -39,7 +40,7 @@ def compare_folders(folders: Sequence[Path], out: Path | None) -> str:
             about = {"settings": settings, "provenance": provenance(started)}
             Findings.save(out, summary, kind="comparison", **about)
             draw_report(out)
-    tables = (f"{s.title}\n" + "\n\n".join(map(aligned, s.tables)) for s in summary.sections)
+    tables = (f"{s.title}\n" + paragraphs(*s.tables) for s in summary.sections)
     return "\n\n".join([summary.headline, *tables, *summary.notes])
 
 
@@ -56,8 +57,8 @@ def compare(runs: Runs) -> Summary:
     ]
     if not tasks:
         notes.append(f"No other run has a task of the same name as {first}, so none is paired.")
-    if len({bool(result.relations) for result in runs.values()}) > 1:
-        notes.append("Some of these runs are from the first release, whose protocol differs.")
+    if len({result.provenance.get("superseded") for result in runs.values()}) > 1:
+        notes.append("These runs are from different releases, whose protocols differ.")
     verdicts = {result.verdict for result in runs.values()}
     headline = (
         f"All {len(runs)} runs have the verdict {min(verdicts)}."
@@ -95,7 +96,7 @@ def _runs(runs: Runs) -> Section:
 
 
 def _knockouts(runs: Runs) -> Section:
-    rows = [[row[0], run, *row[1:]] for run, r in runs.items() for row in overview(r).rows]
+    rows = [[row[0], run, *row[1:6]] for run, r in runs.items() for row in overview(r).rows]
     rows.sort(key=lambda row: row[0])
     selectivities: dict[str, dict[str, Interval]] = {}
     for name, run, *_ in rows:
@@ -149,8 +150,8 @@ def _right(result: Result, task: str, knockout: str | None = None) -> np.ndarray
     columns = ["intact"]
     if knockout is not None:
         columns = [f"without {knockout}@{n}" for n in range(len(result.tasks[knockout].seeds))]
-    margins = _items(result, task)[columns]
-    chance = (result.baselines or result.tasks)[task].chance
+    margins = _items(result, task).reindex(columns=columns)
+    chance = result.baselines[task].chance
     right = pd.DataFrame(np.where(margins == 0, chance, margins > 0)).where(
         margins.notna().to_numpy()
     )

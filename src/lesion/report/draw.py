@@ -6,14 +6,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from lesion.atomic import write_atomically
 from lesion.report.canvas import Drawing
 from lesion.report.page import Page, Section, drawing, render
 from lesion.report.tables import Table, as_frame, as_latex
-from lesion.runs.table import write_table
+from lesion.runs.folder import in_the_way, publish
+from lesion.runs.table import as_csv
 
-# Lists what was exported, so that the next report can clear it and leave the user's files.
-_EXPORTED = ".exported"
 _LONGEST_NAME = 60
 _ONLY_SVG = (
     "This run kept its figures only as SVG, without their data, so they have no PDF and can't be "
@@ -25,12 +23,14 @@ _MISSING_GLYPHS = (
 
 
 def write_report(folder: Path, page: Page) -> Path:
-    exports = _Exports(folder)
+    exports = _Exports()
     sections = [exports.section(section) for section in page.sections]
-    exports.clear_older()
+    for name in in_the_way(folder, exports.files):
+        del exports.files[name]
+        exports.notes.add(f"{name} is not from this report, which left it as it was.")
     page = replace(page, sections=sections, notes=[*page.notes, *sorted(exports.notes)])
-    write_atomically(path := folder / "report.html", render(page))
-    return path
+    publish(folder, exports.files | {"report.html": render(page)}, ("figures", "tables"))
+    return folder / "report.html"
 
 
 def figures_of(page: Page) -> dict[str, Drawing]:
@@ -55,9 +55,9 @@ class _Names:
 
 
 class _Exports:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._figures, self._tables = folder, _Names(), _Names()
-        self._written: list[str] = []
+    def __init__(self) -> None:
+        self._figures, self._tables = _Names(), _Names()
+        self.files: dict[str, bytes | str] = {}
         self.notes: set[str] = set()
 
     def section(self, section: Section) -> Section:
@@ -67,18 +67,10 @@ class _Exports:
         figures = (f if isinstance(f, str) else drawing(f) for f in section.figures)
         return replace(section, figures=[self._figure(f, section.title) for f in figures])
 
-    def clear_older(self) -> None:
-        listing = self._folder / _EXPORTED
-        older = set(listing.read_text("utf-8", "replace").split()) if listing.exists() else set()
-        for path in [*self._folder.glob("figures/*"), *self._folder.glob("tables/*")]:
-            if f"{path.parent.name}/{path.name}" in older.difference(self._written):
-                path.unlink()
-        write_atomically(listing, "\n".join(self._written))
-
     def _table(self, table: Table, title: str) -> None:
         name = self._tables.new(table.name or title)
-        write_table(self._path(f"tables/{name}.csv"), as_frame(table))
-        write_atomically(self._path(f"tables/{name}.tex"), as_latex(table))
+        self.files[f"tables/{name}.csv"] = as_csv(as_frame(table))
+        self.files[f"tables/{name}.tex"] = as_latex(table)
 
     def _figure(self, figure: Drawing | str, title: str) -> str:
         if isinstance(figure, str):
@@ -89,12 +81,8 @@ class _Exports:
             figure.set_layout_engine(None)  # Laying it out again would cost as much as drawing.
             with warnings.catch_warnings(record=True) as caught:
                 warnings.filterwarnings("always", "Glyph .* missing")
-                write_atomically(self._path(f"figures/{name}.pdf"), figure.pdf())
+                self.files[f"figures/{name}.pdf"] = figure.pdf()
             if any(str(warning.message).startswith("Glyph") for warning in caught):
                 self.notes.add(_MISSING_GLYPHS)
-        write_atomically(self._path(f"figures/{name}.svg"), svg)
+        self.files[f"figures/{name}.svg"] = svg
         return svg
-
-    def _path(self, file: str) -> Path:
-        self._written.append(file)
-        return self._folder / file

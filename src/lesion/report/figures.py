@@ -46,7 +46,7 @@ class LinePanels:
         with panels(len(self.by_title), 1.9, self.columns) as drawn:
             for axes, (title, lines) in zip(drawn.axes, self.by_title.items(), strict=True):
                 for line in lines:
-                    entries.setdefault(line.label, _plot(axes, line, labels.index(line.label)))
+                    entries.setdefault(line.label, plot_line(axes, line, labels.index(line.label)))
                 if self.reference is not None:
                     axes.axhline(self.reference, color="black", linewidth=0.6)
                 axes.set(title=title, **self.options[title])
@@ -75,7 +75,7 @@ def line_panels(
     return LinePanels(by_title, columns, reference, own)
 
 
-def _plot(axes: Axes, line: Line, series: int) -> object:
+def plot_line(axes: Axes, line: Line, series: int) -> object:
     values, ink = list(line.y), colour(series)
     if values and isinstance(values[0], Mapping):
         values, low, high = _ends(values)

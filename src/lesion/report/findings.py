@@ -5,13 +5,23 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from lesion.errors import LesionError
 from lesion.report.page import Section, Summary
-from lesion.runs.folder import read_as, write_json
+from lesion.results import migrate
+from lesion.runs.folder import (
+    as_json,
+    checksums,
+    publish,
+    read_result,
+    require_format,
+    without_home,
+)
 from lesion.value import Value
 
 FORMAT = 2
+_WITH_PATHS = ("settings", "headline", "notes", "failures", "provenance")
 
 
 class Failure(Value):
@@ -25,7 +35,7 @@ class Failure(Value):
 class Findings(BaseModel, frozen=True):
     """The content of `result.json`, which docs/formats.md describes.
 
-    A figure is a chart's data. In format 1 it is the name of an SVG file.
+    A figure is a chart's data, or an SVG.
     """
 
     format: int
@@ -47,17 +57,24 @@ class Findings(BaseModel, frozen=True):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return read_as(cls, folder / "result.json")
+        require_format(folder, content := read_result(folder), FORMAT)
+        try:
+            return cls.model_validate(migrate.findings(folder, content))
+        except (ValidationError, KeyError, TypeError) as error:
+            raise LesionError(f"{folder / 'result.json'} is damaged") from error
 
     @classmethod
     def save(cls, folder: Path, summary: Summary, **fields: Any) -> Self:
-        """Write `summary` and the other `fields`."""
+        """Write `summary` with the other `fields`. Of those, `files` has each one's content."""
+        files = fields.pop("files", {})
         text = json.dumps(summary, default=_plain)
-        plain = json.loads(text, parse_constant=lambda not_a_number: None)
-        status = "incomplete" if fields.get("failures") else "complete"
-        findings = cls(format=FORMAT, status=status, **fields, **plain)  # type: ignore[arg-type]
-        write_json(folder / "result.json", findings.model_dump(exclude_unset=True))
-        return findings
+        fields |= json.loads(text, parse_constant=lambda not_a_number: None)
+        fields["status"] = "incomplete" if fields.get("failures") else "complete"
+        content = cls(format=FORMAT, **fields).model_dump(exclude_unset=True)
+        content |= {key: without_home(content[key]) for key in _WITH_PATHS if key in content}
+        content |= {"files": checksums(files)} if files else {}
+        publish(folder, files | {"result.json": as_json(content)})
+        return cls.model_validate(content)
 
 
 def _plain(value: Any) -> Any:

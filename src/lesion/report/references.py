@@ -8,13 +8,17 @@ BREAK_IT_DOWN = (
     "Lepori, Serre and Pavlick (2023). Break It Down: Evidence for Structural Compositionality in "
     "Neural Networks. NeurIPS. arXiv:2301.10884."
 )
-CONTINUOUS_SPARSIFICATION = (
+# Those that a run's rules may cite.
+METHODS = (
+    "Sundararajan, Taly and Yan (2017). Axiomatic Attribution for Deep Networks. ICML. "
+    "arXiv:1703.01365.",
     "Savarese, Silva and Maire (2020). Winning the Lottery with Continuous Sparsification. "
-    "NeurIPS. arXiv:1912.04427."
-)
-HARD_CONCRETE = (
+    "NeurIPS. arXiv:1912.04427.",
     "Louizos, Welling and Kingma (2018). Learning Sparse Neural Networks through L0 "
-    "Regularization. ICLR. arXiv:1712.01312."
+    "Regularization. ICLR. arXiv:1712.01312.",
+    "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
+    "powerful approach to multiple testing. Journal of the Royal Statistical Society B, 57(1).",
+    BREAK_IT_DOWN,
 )
 _SPARSER = "Jin et al. (2026). Farther the Shift, Sparser the Representation. arXiv:2603.03415."
 _PRUNING = (
@@ -62,10 +66,15 @@ def software(provenance: Mapping[str, Any]) -> str:
 def cited(reference: str) -> str:
     """As it stands in a text.
 
-    >>> cited(HARD_CONCRETE)
-    'Louizos, Welling and Kingma, 2018'
+    >>> cited(BREAK_IT_DOWN)
+    'Lepori, Serre and Pavlick, 2023'
     """
     return reference.partition(")")[0].replace(" (", ", ")
+
+
+def is_cited(reference: str, text: str) -> bool:
+    """By its first author."""
+    return reference.split()[0].strip(",") in text
 
 
 def shell_command(words: Iterable[Any], flags: Mapping[str, Any]) -> str:
@@ -82,4 +91,15 @@ def shell_command(words: Iterable[Any], flags: Mapping[str, Any]) -> str:
                 typed.append(flag)
             elif value is not None and value is not False:
                 typed += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
-    return shlex.join(typed)
+    return " ".join(map(_quoted, typed))
+
+
+def _quoted(word: str) -> str:
+    """A shell takes a quoted `~` for a name.
+
+    >>> print(_quoted("~/my items.csv"), _quoted("verbs=~/more.csv"))
+    ~/'my items.csv' verbs="$HOME"/more.csv
+    """
+    if word.startswith("~/"):
+        return f"~/{shlex.quote(word[2:])}"
+    return '="$HOME"/'.join(map(shlex.quote, word.split("=~/", 1)))

@@ -1,6 +1,7 @@
 """The report of any result or run folder, whatever its kind."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,17 +9,18 @@ from matplotlib.figure import Figure
 
 from lesion.errors import LesionError
 from lesion.report import composition, study
+from lesion.report.commands import dissociating as dissociating
 from lesion.report.draw import figures_of, write_report
 from lesion.report.page import Page, render
 from lesion.report.skill_map import page as skill_map
 from lesion.report.skill_map import series
 from lesion.report.verdict import page as verdict
 from lesion.results.composition import Composition
-from lesion.results.series import MapSeries, checkpoint_folder
+from lesion.results.series import MapSeries
 from lesion.results.skill_map import SkillMap
 from lesion.results.stored import Shown, Stored
 from lesion.results.verdict import Result
-from lesion.runs.folder import read_result
+from lesion.runs.folder import checkpoint_folder, read_result
 
 R = TypeVar("R", bound=Stored | MapSeries)
 
@@ -51,7 +53,9 @@ def as_text(result: Shown) -> str:
 
 
 def as_html(result: Shown) -> str:
-    return render(page(result), whole=False)
+    """The top of the report, for a notebook."""
+    whole = page(result)
+    return render(replace(whole, sections=whole.sections[:2], methods=None), whole=False)
 
 
 def figures(result: Shown) -> dict[str, Figure]:

@@ -1,13 +1,12 @@
 """The page of a study or a tool, which wrote its sections."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lesion.report.draw import write_report
 from lesion.report.findings import Findings
-from lesion.report.page import Methods, Page, Section, Shown, Table, key_values
+from lesion.report.page import Methods, Page, Section, Table, key_values
 from lesion.report.references import BUILDS_ON, cited, shell_command, software
 
 
@@ -18,13 +17,7 @@ def draw_report(folder: Path) -> Path:
 
 def page_of(folder: Path) -> Page:
     found = Findings.load(folder)
-
-    def loaded(figure: Shown) -> Shown:
-        if isinstance(figure, str) and found.format == 1:
-            return (folder / "figures" / Path(figure).name).read_text("utf-8")
-        return figure
-
-    sections = [replace(s, figures=[*map(loaded, s.figures)]) for s in found.sections]
+    sections = list(found.sections)
     notes = list(found.notes)
     if found.changed:
         notes.append(f"Changed from the preset: {', '.join(found.changed)}.")

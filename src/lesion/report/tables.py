@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -33,6 +33,12 @@ class Table:
     rows: Sequence[Sequence[Any]]
     caption: str = ""
     name: str = ""
+
+    def without_blank_columns(self) -> "Table":
+        """Without the measures that this run didn't take."""
+        kept = [n for n, own in enumerate(_columns(self)) if any(v is not None for v in own)]
+        rows = [[row[n] for n in kept] for row in self.rows]
+        return replace(self, columns=[self.columns[n] for n in kept], rows=rows)
 
 
 def cell(value: Any) -> str:

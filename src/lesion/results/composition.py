@@ -11,7 +11,8 @@ from lesion.results import records
 from lesion.results.lazy import Lazy, Mask, open_mask
 from lesion.results.ranked import curve_table
 from lesion.results.settings import Settings
-from lesion.results.stored import Stored, mask_file, require_tasks
+from lesion.results.stored import Stored, require_tasks
+from lesion.runs.folder import mask_file
 
 FORMAT = 1
 

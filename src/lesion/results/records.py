@@ -1,7 +1,7 @@
 """The parts of a result. Each is stored in `result.json` under the names of its fields.
 
-An interval is a mapping with `mean`, `low` and `high`. A field that defaults to None or to nothing
-is missing from the runs of the first release.
+An interval is a mapping with `mean`, `low` and `high`. A field is None or empty where a run didn't
+measure it.
 """
 
 from collections.abc import Callable
@@ -21,9 +21,9 @@ RelationName = Literal["separate", "nested", "overlapping", "shared", "unclear"]
 
 
 class Rule(Value):
-    """One threshold that a run was judged by, and the sentence of its Methods that states it."""
+    """A sentence of a run's Methods, and the threshold that it states, if any."""
 
-    value: float
+    value: float | None = None
     text: str
 
 
@@ -320,6 +320,13 @@ class RandomBand(Value):
 
     size: int
     damage: list[list[float]]
+
+
+class Place(Value):
+    """A site's short name, such as "L9", and the kind of its units."""
+
+    label: str
+    unit: str
 
 
 class ModelInfo(Value):

@@ -9,20 +9,26 @@ from typing import Literal, Self
 from pydantic import Field, InstanceOf
 
 from lesion.errors import LesionError
-from lesion.results.skill_map import FORMAT, SkillMap
+from lesion.results.skill_map import SkillMap
 from lesion.results.stored import Shown
-from lesion.runs.folder import file_stem, read_result_of, write_json
+from lesion.runs.folder import (
+    as_json,
+    checkpoint_folder,
+    publish,
+)
 from lesion.value import Value
 
 
 class Change(Value):
     """Two `tasks` that were linked at the checkpoint `before` and separate at `after`, or the
-    other way round. At any checkpoint between, their relation was unclear."""
+    other way round. At any checkpoint between, their relation was unclear. Unless it is
+    `measured`, one of the two relations was only estimated."""
 
     tasks: list[str]
     change: Literal["apart", "together"]
     before: str
     after: str
+    measured: bool
 
 
 class MapSeries(Shown):
@@ -36,19 +42,13 @@ class MapSeries(Shown):
         The tasks that are on any of the maps, in the order of the shared axes.
     appears
         For each task, the first checkpoint at which the model is clearly above chance, or None.
+        At the first of all, it may have been there long before.
     changes
         The pairs of `tasks` that came "apart" or "together", `before` and `after` which checkpoint.
-
-    Examples
-    --------
-    >>> maps = {step: skill_map(model, tasks) for step, model in models.items()}  # doctest: +SKIP
-    >>> MapSeries.of(maps).appears["is-are"]  # doctest: +SKIP
-    'step512'
     """
 
-    format: int
+    format: int = 1
     kind: Literal["series of maps"] = "series of maps"
-    status: Literal["complete"]
     checkpoints: list[str]
     skills: list[str]
     appears: dict[str, str | None]
@@ -62,9 +62,6 @@ class MapSeries(Shown):
         skills = dict.fromkeys(name for found in latest_first for name in found.skills)
         tasks = skills | dict.fromkeys(name for found in latest_first for name in found.skipped)
         return cls(
-            format=FORMAT,
-            kind="series of maps",
-            status="complete",
             checkpoints=list(maps),
             skills=list(skills),
             appears={
@@ -79,30 +76,29 @@ class MapSeries(Shown):
     def load(cls, folder: str | Path) -> Self:
         """Open the maps in `folder`, without their models."""
         folder = Path(folder).expanduser()
-        content = read_result_of("series of maps", folder)
+        content = cls._content(folder)
         if not isinstance(names := content.get("checkpoints"), list):
             raise LesionError(f"{folder / 'result.json'} is damaged")
         return cls.of({name: SkillMap.load(checkpoint_folder(folder, name)) for name in names})
 
     def write(self, folder: Path) -> Self:
         """Write the overview. Each map has a folder of its own."""
-        write_json(folder / "result.json", self.model_dump(mode="json"))
+        publish(folder, {"result.json": as_json(self.model_dump(mode="json"))})
         return self
 
     @property
     def sentence(self) -> str:
-        later = sum(at not in (None, self.checkpoints[0]) for at in self.appears.values())
+        first, times = self.checkpoints[0], list(self.appears.values())
+        later = len(times) - times.count(first) - times.count(None)
         apart = sum(change.change == "apart" for change in self.changes)
+        estimated = sum(not change.measured for change in self.changes)
         return (
-            f"After {self.checkpoints[0]}, {_counted(later, 'skill', 'appear')}, "
-            f"{_counted(apart, 'pair', 'come')} apart and "
+            f"At {first}, {_counted(times.count(first), 'skill', 'exist')} already. After it, "
+            f"{_counted(later, 'skill', 'appear')}, {_counted(apart, 'pair', 'come')} apart and "
             f"{_counted(len(self.changes) - apart, 'pair', 'come')} together."
+            + f" Of those changes, {estimated:,} rest{'s' * (estimated == 1)} on estimates."
+            * bool(estimated)
         )
-
-
-def checkpoint_folder(folder: Path, name: str) -> Path:
-    stem = file_stem(name)
-    return folder / "checkpoints" / (stem if stem.strip(".") else stem.replace(".", "%2E"))
 
 
 def _counted(count: int, noun: str, verb: str) -> str:
@@ -110,12 +106,18 @@ def _counted(count: int, noun: str, verb: str) -> str:
 
 
 def _changes(maps: Mapping[str, SkillMap]) -> Iterator[Change]:
-    last: dict[frozenset[str], tuple[str, bool]] = {}
+    last: dict[frozenset[str], tuple[str, bool, bool]] = {}
     for at, found in maps.items():
         for relation in (r for r in found.relations if r.relation != "unclear"):
             pair, apart = frozenset(relation.tasks), relation.relation == "separate"
-            before, was_apart = last.get(pair, (at, apart))
+            before, was_apart, measured = last.get(pair, (at, apart, True))
             if apart != was_apart:
                 change: Literal["apart", "together"] = "apart" if apart else "together"
-                yield Change(tasks=relation.tasks, change=change, before=before, after=at)
-            last[pair] = (at, apart)
+                yield Change(
+                    tasks=relation.tasks,
+                    change=change,
+                    before=before,
+                    after=at,
+                    measured=measured and relation.measured,
+                )
+            last[pair] = (at, apart, relation.measured)

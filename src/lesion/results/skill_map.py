@@ -1,19 +1,22 @@
 """What `skill_map` returns."""
 
+import warnings
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 from pydantic import Field, InstanceOf, SkipValidation
 
+from lesion.errors import LesionWarning
 from lesion.results import records
 from lesion.results.lazy import Lazy, Mask, open_mask
 from lesion.results.settings import MapSettings
-from lesion.results.stored import Stored, mask_file, require_tasks
+from lesion.results.stored import Stored, reporting, require_tasks
+from lesion.runs.folder import mask_file
 
-FORMAT = 1
+FORMAT = 2
+_ESTIMATED = "this relation was only estimated from gradients; `relations` says which were measured"
 UNIT_COLUMNS = ("task", "label", "site", "index", "rank", "effect")
 
 
@@ -25,10 +28,10 @@ class SkillMap(Stored):
     skills, skipped
         The tasks on the map, in the order of its rows, and why each of the others was set aside.
     groups, group_details
-        Lists of skills whose knockouts damage each other; a skill that belongs nowhere is in none.
+        Lists of skills whose knockouts harm each other; a skill that belongs nowhere is in none.
         For each, its `stability`, its shared `units` and whether it is `explained_by_surface`.
     damage
-        A square table: the share of a column's margin that a row's knockout takes.
+        A square table of each column's loss of margin under each row's knockout.
     cells
         A row for each cell, with its interval, whether it is a `link`, and the number of `items`
         that it was measured on: 0 if it was only estimated.
@@ -82,17 +85,20 @@ class SkillMap(Stored):
         """How two tasks relate: "separate", "nested", "shared" or "unclear".
 
         A map looks for no knockouts that spare, so its "shared" includes what `dissociate` would
-        call "overlapping". With a task that was set aside, it is "unclear".
+        call "overlapping". With a task that was set aside, it is "unclear". It warns of a
+        relation that was only estimated.
         """
         require_tasks([*self.skills, *self.skipped], one, other)
-        found = (r.relation for r in self.relations if {one, other} == set(r.tasks))
-        return next(found, "unclear")
+        for found in (r for r in self.relations if {one, other} == set(r.tasks)):
+            if not found.measured and found.relation != "unclear":
+                warnings.warn(_ESTIMATED, LesionWarning, stacklevel=2)
+            return found.relation
+        return "unclear"
 
     def command(self, one: str, other: str) -> str:
         """What to type for a full `dissociate` of two tasks: in a shell, or else in Python."""
         require_tasks([*self.skills, *self.skipped], one, other)
-        commands = import_module("lesion.report.skill_map.commands")
-        return commands.dissociating([one, other], self.settings, self.provenance)
+        return reporting().dissociating(self, [one, other])
 
     @classmethod
     def _masks_in(cls, folder: Path, content: Mapping[str, Any]) -> dict[str, Any]:

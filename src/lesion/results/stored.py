@@ -10,21 +10,24 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-from pydantic import Field, InstanceOf
+from pydantic import Field, InstanceOf, ValidationError, field_validator
 
-from lesion.atomic import write_atomically
 from lesion.errors import LesionError, nearest
-from lesion.results import records
+from lesion.results import migrate, records
 from lesion.results.lazy import Mask, mask_bytes
 from lesion.runs.folder import (
-    checksum,
+    Json,
+    as_json,
+    checksums,
     empty_folder,
     file_stem,
-    read_result_of,
+    publish,
+    read_result,
     require_checksum,
-    write_json,
+    require_format,
+    without_home,
 )
-from lesion.runs.table import load_table, write_table
+from lesion.runs.table import as_csv, load_table
 from lesion.value import Value
 
 if TYPE_CHECKING:
@@ -34,25 +37,38 @@ if TYPE_CHECKING:
 class Shown(Value):
     """A value with a report. The report imports the results, so these reach it only when called."""
 
+    format: int
+    kind: str
+    status: Literal["complete"] = "complete"
+
     @property
     def figures(self) -> dict[str, Figure]:
         """The report's matplotlib figures by name, drawn afresh each time for you to restyle."""
-        return _report().figures(self)
+        return reporting().figures(self)
 
     def save(self, folder: str | Path) -> None:
         """Write it, with its report, into `folder`, which must be new or empty."""
-        _report().write_run(self, empty_folder(folder))
+        reporting().write_run(self, empty_folder(folder))
+
+    @classmethod
+    def _content(cls, folder: Path) -> Json:
+        content, kind = read_result(folder), cls.model_fields["kind"].default
+        if content["kind"] != kind:
+            raise LesionError(f"{folder} holds a {content['kind']}, not a {kind}")
+        require_format(folder, content, cls.model_fields["format"].default)
+        return content
 
     def __repr__(self) -> str:
-        return _report().as_text(self)
+        return reporting().as_text(self)
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return _report().as_html(self)
+        return reporting().as_html(self)
 
 
-def _report() -> Any:
+def reporting() -> Any:
+    """The one way from a result up to its report."""
     return import_module("lesion.report.run")
 
 
@@ -61,9 +77,6 @@ class Stored(Shown):
 
     TABLES: ClassVar[tuple[str, ...]] = ("items", "units")
 
-    format: int
-    kind: str
-    status: Literal["complete"] = "complete"
     sentence: str
     cautions: list[str]
     baselines: dict[str, records.Baseline]
@@ -86,39 +99,39 @@ class Stored(Shown):
     def load(cls, folder: str | Path) -> Self:
         """Open the run in `folder`, without its model. Runs of every release open."""
         folder = Path(folder).expanduser()
-        content = read_result_of(cls.model_fields["kind"].default, folder)
+        content = cls._content(folder)
         try:
             for name, expected in content.setdefault("files", {}).items():
                 require_checksum(folder / name, expected)
-            content.setdefault("baselines", {})
-            tables: dict[str, Any] = {
-                name: load_table(path) if (path := folder / f"{name}.csv").exists() else None
-                for name in cls.TABLES
-            }
-            rankings = {
+            content = migrate.result(folder, content)
+            for name in (name for name in cls.TABLES if name not in content):
+                content[name] = load_table(folder / f"{name}.csv")
+            content["rankings"] = {
                 name: safetensors.numpy.load_file(folder / file)["ranking"]
                 for name in content["baselines"]
                 if (file := ranking_file(name)) in content["files"]
             }
-            return cls(**content, **tables | cls._masks_in(folder, content), rankings=rankings)
-        except (KeyError, TypeError, AttributeError) as error:
+            return cls.model_validate(content | cls._masks_in(folder, content))
+        except (LookupError, TypeError, AttributeError, ValidationError) as error:
             raise LesionError(f"{folder / 'result.json'} is damaged") from error
 
     def write(self, folder: Path) -> Self:
         """Write all but the report. Returns the result with its files' checksums."""
-        files = {
-            f"{n}.csv": write_table(folder / f"{n}.csv", getattr(self, n)) for n in self.TABLES
-        }
-        contents = {file: mask_bytes(mask) for file, mask in self._mask_files()} | {
-            ranking_file(name): safetensors.numpy.save({"ranking": np.array(order, np.int64)})
-            for name, order in self.rankings.items()
-        }
-        for file, content in contents.items():
-            write_atomically(folder / file, content)
-            files[file] = checksum(folder / file)
-        result = self.changed(files=files)
-        write_json(folder / "result.json", result.summary)
+        files: dict[str, bytes | str] = {f"{n}.csv": as_csv(getattr(self, n)) for n in self.TABLES}
+        files |= {file: mask_bytes(mask) for file, mask in self._mask_files()}
+        for name, order in self.rankings.items():
+            files[ranking_file(name)] = safetensors.numpy.save(
+                {"ranking": order.astype(np.int64, order="C")}
+            )
+        result = self.changed(files=checksums(files))
+        publish(folder, files | {"result.json": as_json(result.summary)}, ("masks", "rankings"))
         return result
+
+    @field_validator("provenance", "cautions", "skipped", "model", check_fields=False)
+    @classmethod
+    def _without_home(cls, value: Any) -> Any:
+        is_model = isinstance(value, records.ModelInfo)
+        return value.changed(name=without_home(value.name)) if is_model else without_home(value)
 
     @classmethod
     def _masks_in(cls, folder: Path, content: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,10 +140,6 @@ class Stored(Shown):
 
     def _mask_files(self) -> Iterator[tuple[str, Mask]]:
         raise NotImplementedError
-
-
-def mask_file(task: str, replicate: int | None = None) -> str:
-    return f"masks/{file_stem(task)}{'' if replicate is None else f'@{replicate}'}.safetensors"
 
 
 def ranking_file(task: str) -> str:

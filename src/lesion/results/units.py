@@ -16,7 +16,7 @@ def unit_table(
     ranked: ArrayLike | None = None,
     effects: Mapping[str, ArrayLike] | None = None,
 ) -> pd.DataFrame:
-    """A row for each unit of `masks[best]`. The first release kept no ranks and no effects.
+    """A row for each unit of `masks[best]`.
 
     `index` counts within the site. An effect is the share of a task's margin that goes with the
     unit, to first order. `chosen` is the share of the replicates that removed it.

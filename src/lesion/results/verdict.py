@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field, SkipValidation, model_validator
 
 from lesion.results import records
 from lesion.results.lazy import Lazy, Mask, open_masks
 from lesion.results.ranked import top
 from lesion.results.settings import Settings
-from lesion.results.stored import Stored, mask_file, require_tasks
-from lesion.results.units import unit_table
+from lesion.results.stored import Stored, require_tasks
+from lesion.runs.folder import mask_file
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Result(Stored):
@@ -44,7 +43,7 @@ class Result(Stored):
         The verdict under each ablation, the damage of random masks, and the masks' overlap.
     rankings
         For each task, its units' flat indices with the best first. `tasks[name].mask` cuts it.
-    settings, rules, sites, masks_given, model, provenance, files
+    settings, rules, sites, places, masks_given, model, provenance, files
         What was run and how it was judged, with a checksum of each file that was saved.
     """
 
@@ -59,13 +58,14 @@ class Result(Stored):
     overlap: list[records.PairOverlap]
     settings: Settings
     masks_given: bool = False
+    places: dict[str, records.Place] = Field(default_factory=dict)
 
     seed_masks: SkipValidation[Mapping[str, list[Mask]]] = Field(exclude=True)
 
     @property
     def names(self) -> list[str]:
         """Every task, with a knockout or without."""
-        return list(self.baselines or self.tasks)
+        return list(self.baselines)
 
     @property
     def masks(self) -> dict[str, Mask]:
@@ -75,7 +75,7 @@ class Result(Stored):
     def relation(self, one: str, other: str) -> records.RelationName:
         """How two tasks relate: "separate", "nested", "overlapping", "shared" or "unclear".
 
-        A run of the first release measured no relations, so there all are "unclear".
+        A pair that the run didn't judge is "unclear".
         """
         require_tasks(self.names, one, other)
         found = (r.relation for r in self.relations if {one, other} == set(r.tasks))
@@ -89,20 +89,23 @@ class Result(Stored):
             self.tasks[name] = task.model_copy(update={"top": cut})
         return self
 
+    @model_validator(mode="after")
+    def _name_the_places(self) -> Self:
+        """They are stored, so that a report needn't open a mask."""
+        if not self.places:
+            layout: Any = next(iter(self.seed_masks.values()))[0].layout
+            for site, label in zip(layout.sites, layout.site_labels, strict=True):
+                unit = getattr(site, "unit", None) or layout.unit
+                self.places[site.name] = records.Place(label=label, unit=unit)
+        return self
+
     @classmethod
     def _masks_in(cls, folder: Path, content: Mapping[str, Any]) -> dict[str, Any]:
         saved = {
             name: [(folder / mask_file(name, n)).read_bytes() for n in range(len(task["seeds"]))]
             for name, task in content["tasks"].items()
         }
-        masks = Lazy(saved, open_masks)
-        if content["format"] == 1:
-            tables = (
-                unit_table(name, masks[name], task["knockout"]["best"])
-                for name, task in content["tasks"].items()
-            )
-            return {"seed_masks": masks, "units": pd.concat(tables, ignore_index=True)}
-        return {"seed_masks": masks}
+        return {"seed_masks": Lazy(saved, open_masks)}
 
     def _mask_files(self) -> Iterator[tuple[str, Mask]]:
         for name, saved in self.masks.items():

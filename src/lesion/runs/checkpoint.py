@@ -85,8 +85,7 @@ def _read(path: Path) -> tuple[dict[str, Tensor], str]:
     with safe_open(path, "pt") as file:
         metadata, keys = file.metadata() or {}, file.keys()
         tensors = {key: file.get_tensor(key).clone() for key in keys}
-    # The first release wrote no checksum.
-    if metadata.get("sha256") not in (None, _checksum(tensors, metadata["history"])):
+    if metadata.get("sha256") != _checksum(tensors, metadata["history"]):
         raise ValueError("wrong checksum")
     return tensors, metadata["history"]
 

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import platform
+import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import chain
@@ -13,25 +14,25 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from lesion.atomic import PARTIAL_SUFFIX, write_atomically
+from lesion.atomic import PARTIAL_SUFFIX, as_bytes, write_atomically
 from lesion.errors import LesionError
 
-FORMAT = 1
-_READABLE_FORMATS = (1, 2)
+FORMAT = 2
 
 Json = dict[str, Any]
 Stored = TypeVar("Stored", bound=BaseModel)
+Files = Mapping[str, bytes | str]
 
 # File systems allow 255 bytes, and a suffix follows.
 _LONGEST_STEM = 230
 # The second is a spare, from which the first is made again if it is damaged.
 _CLAIMS = ("run.json", ".run.json")
-_OURS = (
-    "result.json report.html items.csv units.csv cells.csv pruned.jsonl "
-    "masks rankings trials figures tables"
-).split()
+_OUTPUTS = "result.json report.html items.csv units.csv cells.csv pruned.jsonl".split()
+_SUBFOLDERS = "masks rankings trials figures tables".split()
+# Lists the results that lesion wrote, so that it replaces and clears those and no others.
+_LEDGER = ".exported"
 
 
 class _Claim(BaseModel):
@@ -45,33 +46,82 @@ def require_available(folder: Path, identity: Json) -> None:
     """Refuse a folder that holds anything but the run that `identity` describes."""
     if folder.exists() and not folder.is_dir():
         raise LesionError(f"{folder} is a file; the output needs a folder")
-    found = (path for name in _OURS for path in chain([folder / name], (folder / name).rglob("*")))
-    taken = next((path for path in found if path.is_file()), None)
-    if (stored := _stored_identity(folder)) is None:
-        for path in filter(None, [taken, *(folder / name for name in _CLAIMS)]):
+    inside = (chain([folder / name], (folder / name).rglob("*")) for name in _SUBFOLDERS)
+    outputs = [name for name in _OUTPUTS if (folder / name).exists()]
+    work = next((path for path in chain(*inside) if path.is_file()), None)
+    if (claim := _claim_of(folder)) is None:
+        for path in filter(None, [*(folder / name for name in (*outputs, *_CLAIMS)), work]):
             if path.exists():
                 raise not_ours(path)
-    # A run that failed before it stored anything leaves the folder to the corrected one.
-    if stored is None or taken is None:
         return
-    if stored.get("algorithm", 1) < identity.get("algorithm", 1):
-        finished = (folder / "result.json").exists()
+    for name in sorted(set(outputs) - _written(folder)):
+        raise not_ours(folder / name)
+    # A run that failed before it stored anything leaves the folder to the corrected one.
+    if not outputs and work is None:
+        return
+    differences = list(_differences(claim.identity, json.loads(json.dumps(identity))))
+    older = claim.identity.get("algorithm", 1) < identity.get("algorithm", 1)
+    if differences and (older or claim.format < FORMAT):
+        finished = "result.json" in outputs
         raise different_run(
             folder,
             f"an older version of lesion {'made' if finished else 'began'} it with another "
-            "algorithm, so it can't go on; its files are kept"
-            + (", and `lesion report` opens them" if finished else ""),
+            "algorithm or other settings, so it can't go on; its files are kept"
+            + ", and `lesion report` opens them"
+            * finished,
         )
-    stored.setdefault("models", identity.get("models"))  # The first release's studies kept none.
-    if differences := list(_differences(stored, json.loads(json.dumps(identity)))):
+    if differences:
         raise different_run(folder, "; ".join(differences[:3]))
 
 
-def _stored_identity(folder: Path) -> Json | None:
+def _claim_of(folder: Path) -> _Claim | None:
     for name in _CLAIMS:
-        with suppress(LesionError, FileNotFoundError):
-            return read_as(_Claim, folder / name).identity
+        with suppress(LesionError, OSError):
+            return read_as(_Claim, folder / name)
     return None
+
+
+def publish(folder: Path, files: Files, clearing: Collection[str] = ()) -> None:
+    """Write `files` in order, over nothing but lesion's own. Its other files in the subfolders
+    `clearing` go, so that the folder holds what its report shows."""
+    for name in in_the_way(folder, files):
+        raise not_ours(folder / name)
+    ours = _written(folder) | files.keys()
+    write_atomically(folder / _LEDGER, "\n".join(sorted(ours)))
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    present = {f"{inner}/{path.name}" for inner in clearing for path in folder.glob(f"{inner}/*")}
+    if stale := (present & ours) - files.keys():
+        for name in stale:
+            (folder / name).unlink()
+        write_atomically(folder / _LEDGER, "\n".join(sorted(ours - stale)))
+
+
+def in_the_way(folder: Path, files: Files) -> list[str]:
+    """Those of `files` that would replace what lesion didn't write."""
+    ours = _written(folder)
+    return [name for name in files if name not in ours and _differs(folder / name, files[name])]
+
+
+def write_new(path: Path, content: str) -> None:
+    """Write a file unless another one of that name is there."""
+    if _differs(path, content):
+        raise not_ours(path)
+    write_atomically(path, content)
+
+
+def _differs(path: Path, content: bytes | str) -> bool:
+    return path.exists() and (path.is_dir() or path.read_bytes() != as_bytes(content))
+
+
+def _written(folder: Path) -> set[str]:
+    """A result vouches for its own files, also in a copy that lacks the ledger."""
+    names = set()
+    with suppress(OSError):
+        names.update((folder / _LEDGER).read_text("utf-8", "replace").splitlines())
+    with suppress(LesionError, OSError):
+        names.update(read_result(folder).get("files", ()), _OUTPUTS)
+    return names
 
 
 def not_ours(path: Path) -> LesionError:
@@ -79,13 +129,6 @@ def not_ours(path: Path) -> LesionError:
         f"{path} is in the way, and lesion has no record of writing it. Move it, or choose "
         "another folder"
     )
-
-
-def write_new(path: Path, content: str) -> None:
-    """Write a file unless another one of that name is there."""
-    if path.exists() and path.read_bytes() != content.encode():
-        raise not_ours(path)
-    write_atomically(path, content)
 
 
 def different_run(folder: Path, cause: str) -> LesionError:
@@ -116,8 +159,21 @@ def file_stem(name: str) -> str:
     return stem if len(stem) <= _LONGEST_STEM else f"{stem[: _LONGEST_STEM - 17]}-{digest(name)}"
 
 
+def mask_file(task: str, replicate: int | None = None) -> str:
+    return f"masks/{file_stem(task)}{'' if replicate is None else f'@{replicate}'}.safetensors"
+
+
+def checkpoint_folder(folder: Path, name: str) -> Path:
+    stem = file_stem(name)
+    return folder / "checkpoints" / (stem if stem.strip(".") else stem.replace(".", "%2E"))
+
+
+def as_json(content: Json) -> str:
+    return json.dumps(content, indent=1, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, content: Json) -> None:
-    write_atomically(path, json.dumps(content, indent=1, allow_nan=False) + "\n")
+    write_atomically(path, as_json(content))
 
 
 def read_json(path: Path) -> Json:
@@ -139,6 +195,10 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def checksums(files: Files) -> dict[str, str]:
+    return {name: hashlib.sha256(as_bytes(content)).hexdigest() for name, content in files.items()}
+
+
 def require_checksum(path: Path, expected: str) -> None:
     if not path.is_file():
         raise LesionError(f"{path} is missing")
@@ -153,29 +213,17 @@ def read_result(folder: Path) -> Json:
         advice = "run the same command again to finish it" if unfinished else "is it a run folder?"
         raise LesionError(f"{folder} has no result.json; {advice}")
     content = read_json(path)
-    found = content.get("format") if isinstance(content, dict) else None
-    if found not in _READABLE_FORMATS:
-        raise LesionError(f"{path} has format {found}, and this version of lesion reads 1 and 2")
+    if not isinstance(content, dict) or not content.keys() >= {"format", "kind", "status"}:
+        raise LesionError(f"{path} is not a result of lesion")
     return content
 
 
-def read_result_of(kind: str, folder: Path) -> Json:
-    content = read_result(folder)
-    if content.get("kind") != kind:
-        raise LesionError(f"{folder} holds a {content.get('kind')}, not a {kind}")
-    return content
-
-
-def load_result(record: type[Stored], kind: str, folder: Path) -> Stored:
-    """`result.json` as a `record`, once the files that it lists have matched their checksums."""
-    content = read_result_of(kind, folder)
-    try:
-        stored = record.model_validate(content)
-    except ValidationError as error:
-        raise LesionError(f"{folder / 'result.json'} is damaged") from error
-    for name, expected in content.get("files", {}).items():
-        require_checksum(folder / name, expected)
-    return stored
+def require_format(folder: Path, content: Json, newest: int) -> None:
+    if content["format"] not in range(1, newest + 1):
+        raise LesionError(
+            f"{folder / 'result.json'} has format {content['format']}, and this version of lesion "
+            f"reads up to {newest}; upgrade lesion"
+        )
 
 
 def empty_folder(path: str | Path) -> Path:
@@ -198,6 +246,22 @@ def versions() -> dict[str, str]:
 def provenance(started: float, **details: Any) -> Json:
     """What may differ between two equal runs. `started` is from `time.monotonic`."""
     return {"seconds": round(time.monotonic() - started, 1), **details, **versions()}
+
+
+def without_home(content: Any) -> Any:
+    """With `~` for the home folder in every text, since results are shared.
+
+    >>> without_home({"files": [str(Path.home() / "items.csv")]})
+    {'files': ['~/items.csv']}
+    """
+    if isinstance(content, Mapping):
+        return {key: without_home(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [without_home(value) for value in content]
+    if not isinstance(content, str) or not (home := Path.home()).name:
+        return content
+    homes = "|".join(re.escape(str(path)) for path in (home, home.resolve()))
+    return re.sub(rf"(?<![\w./~-])(?:{homes})(?=[/\\]|$)", "~", content)
 
 
 def _differences(stored: Any, wanted: Any, key: str = "") -> Iterator[str]:

@@ -1,15 +1,13 @@
 """Tables as files. Their text comes back exactly, and no spreadsheet runs it as a formula."""
 
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from lesion.atomic import write_atomically
 from lesion.errors import LesionError
-from lesion.runs.folder import checksum, read_result, require_checksum
+from lesion.runs.folder import checkpoint_folder, read_result, require_checksum
 
 # A cell like this is written after an apostrophe. One that had some before gets another.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -19,43 +17,46 @@ _TEXT_COLUMNS = "task group text layer knockout label site split wording".split(
 def read_table(folder: str | Path) -> pd.DataFrame:
     """The results in the `folder` of a finished run, as a pandas table.
 
-    A dissociation has a row for each item, as in `items.csv`; `gauge`, for each item and layer; a
-    study or `prune-tokens`, for each measurement. docs/formats.md has the columns.
+    A verdict, a map or a composition has a row for each item, as in `items.csv`; `gauge`, for each
+    item and layer; a study, a comparison or `prune-tokens`, for each measurement. A series of maps
+    has the items of each, with their `checkpoint`. docs/formats.md has the columns.
 
-    >>> read_table("runs/demo").groupby("task")["intact"].mean()  # doctest: +SKIP
+    >>> read_table("no/such/run")
+    Traceback (most recent call last):
+    lesion.errors.LesionError: no/such/run has no result.json; is it a run folder?
     """
     folder = Path(folder).expanduser()
     result = read_result(folder)
     if result["kind"] in ("study", "prune-tokens", "comparison"):
         return pd.DataFrame(result["table"])
+    if names := result.get("checkpoints"):
+        tables = (read_table(checkpoint_folder(folder, n)).assign(checkpoint=n) for n in names)
+        return pd.concat(tables, ignore_index=True)
     items = load_table(folder / "items.csv", result.get("files", {}).get("items.csv"))
-    if "item" not in items:  # The first release stored no checksum.
+    if "item" not in items:
         raise LesionError(f"{folder / 'items.csv'} has changed since the run wrote it")
     return items
 
 
-def write_table(path: Path, table: pd.DataFrame) -> str:
-    """Returns the file's checksum."""
+def as_csv(table: pd.DataFrame) -> str:
     guarded = table.rename(columns=_guarded)
     for name in guarded.select_dtypes(exclude=["number", "bool"]):
         guarded[name] = guarded[name].astype(object).map(_guarded)
-    # A cell is quoted if it holds a character of the line ending, so that needs both. The
-    # byte-order mark lets spreadsheets know that it is UTF-8.
-    write_atomically(path, "\ufeff" + guarded.to_csv(index=False, lineterminator="\r\n"))
-    return checksum(path)
+    # A cell is quoted if it holds a character of the line ending, so that needs both.
+    text = guarded.to_csv(index=False, lineterminator="\r\n")
+    # Without a byte order mark Excel garbles other letters, but it trips Python's `csv`.
+    return text if text.isascii() else f"\ufeff{text}"
 
 
-def load_table(
-    path: Path, expected: str | None = None, text: Collection[str] = _TEXT_COLUMNS
-) -> pd.DataFrame:
-    """What `write_table` wrote. `expected` is its checksum, and `text` names the text columns."""
+def load_table(path: Path, expected: str | None = None) -> pd.DataFrame:
+    """What `as_csv` gave. `expected` is its checksum."""
     try:
         if expected is not None:
             require_checksum(path, expected)
-        numbers = set(pd.read_csv(path, nrows=0)) - set(text)
+        numbers = set(pd.read_csv(path, nrows=0)) - set(_TEXT_COLUMNS)
         table = pd.read_csv(
             path,
-            dtype=dict.fromkeys(text, str),
+            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values={name: [""] for name in numbers},
         )

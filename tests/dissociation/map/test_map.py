@@ -27,7 +27,7 @@ from lesion import (
 from lesion.dissociation.map import survey
 from lesion.models.copies import seeded
 from lesion.report.page import render
-from lesion.report.skill_map import page, picture
+from lesion.report.skill_map import page
 from lesion.studies.calibration.families import FAMILIES, Specimen
 from lesion.studies.calibration.grouped import grouped_network
 
@@ -290,18 +290,3 @@ def test_bad_tasks_are_refused_before_the_folder_is_made(change, cause, tmp_path
     with pytest.raises(LesionError, match=cause):
         mapped(tiny.planted(), change(tiny.sign_tasks()), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_the_first_format_opens():
-    series = MapSeries.load(SAMPLES / "maps-1")
-    stored = json.loads((SAMPLES / "maps-1" / "result.json").read_text())
-    assert series.model_dump(mode="json") == stored
-    found = series.maps["one"]
-    assert found.groups == [["a", "b"]]
-    assert found.damage.at["a", "b"] > 0.8
-    figure = picture.heat_map(found)
-    figure.draw_without_rendering()
-    assert figure.bbox_inches.count_contains(figure.get_tightbbox().corners()) == 4
-    assert found.masks["a"].labels == sorted(
-        found.units.query("task == 'a'")["label"], key=lambda label: int(label.rpartition("N")[2])
-    )

@@ -22,11 +22,11 @@ from lesion.masks.state import device_of
 from lesion.progress import announce
 from lesion.report import write_run
 from lesion.results import records
-from lesion.results.series import MapSeries, checkpoint_folder
+from lesion.results.series import MapSeries
 from lesion.results.skill_map import SkillMap
 from lesion.results.units import unit_table
 from lesion.runs.compute import Compute
-from lesion.runs.folder import claimed, provenance
+from lesion.runs.folder import checkpoint_folder, claimed, provenance
 from lesion.runs.run import Run
 from lesion.runs.trials import Results, Trial
 from lesion.stats.bootstrap import mean_interval

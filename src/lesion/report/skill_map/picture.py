@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -30,6 +31,12 @@ _GAP = "\N{NO-BREAK SPACE}" * 2
 _ROW, _CHARACTER = 0.095, 0.055
 
 
+def loss(cells: pd.DataFrame, knockout: str, task: str) -> dict[str, float]:
+    """As an interval, from cells that are indexed by those two."""
+    mean, low, high = cells.loc[(knockout, task), ["damage", "low", "high"]]
+    return {"mean": mean, "low": low, "high": high}
+
+
 def heat_map(found: SkillMap) -> Drawing:
     count, labels = len(found.skills), [marked(found, name) for name in found.skills]
     margin = min(max(map(len, labels)), _LONGEST_LABEL) * _CHARACTER * (count <= MOST_LABELLED)
@@ -51,7 +58,10 @@ def heat_map(found: SkillMap) -> Drawing:
 
 
 def beside_surface(found: SkillMap) -> Drawing:
-    titles = {"mutual": "mutual damage", "surface": "as shared words and answers predict it"}
+    titles = {
+        "mutual": "mutual loss of margin",
+        "surface": "as shared words and answers predict it",
+    }
     count = len(found.skills)
     with panels(2, 3.2, name="surface") as drawn:
         for axes, (column, title) in zip(drawn.axes, titles.items(), strict=True):
@@ -103,7 +113,7 @@ def add_key(drawn: Panels, grouped: bool = False) -> None:
     def sign(marker: str, **style: Any) -> Line2D:
         return Line2D([], [], linestyle="", marker=marker, **{"ms": 6, "c": colour(0), **style})
 
-    label = "damage: the share of its margin that it loses"
+    label = "loss of margin"
     bar = drawn.figure.colorbar(ScalarMappable(**SHADES), ax=drawn.axes, shrink=0.5, label=label)
     bar.outline.set_visible(False)
     entries = {
@@ -125,7 +135,7 @@ def _tips(found: SkillMap) -> Iterator[str]:
         how = f"measured on {cell.items} items" if cell.items else "estimated"
         yield (
             f"without {cell.knockout}\n{cell.task} loses {cell.damage:.2f} "
-            f"[{cell.low:.2f}, {cell.high:.2f}]\n{how}{', a link' * cell.link}"
+            f"[{cell.low:.2f}, {cell.high:.2f}] of its margin\n{how}{', a link' * cell.link}"
         )
 
 

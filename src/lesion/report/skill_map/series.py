@@ -1,7 +1,5 @@
 """The report of a series of maps."""
 
-import textwrap
-
 import numpy as np
 from matplotlib.cm import ScalarMappable
 
@@ -9,21 +7,25 @@ from lesion.report import figures
 from lesion.report.canvas import PAGE, Drawing, panels, wrapped
 from lesion.report.page import Page, Section, Table
 from lesion.report.skill_map import picture
+from lesion.report.skill_map.text import ESTIMATED
+from lesion.report.words import paragraphs
 from lesion.results.series import Change, MapSeries
 
-_MOST_DRAWN, _MOST_LISTED = 6, 500
+_MOST_DRAWN, _MOST_TOLD, _MOST_LISTED = 6, 10, 500
 
 
 def as_text(series: MapSeries) -> str:
     lines = [series.sentence]
-    for at, found in series.maps.items():
+    for number, (at, found) in enumerate(series.maps.items()):
         new = ", ".join(name for name, first in series.appears.items() if first == at)
-        lines.append(f"{at}: {found.sentence}{f' New: {new}.' * bool(new)}")
+        told = f" {'New' if number else 'Already there'}: {new}." * bool(new)
+        lines.append(f"{at}: {found.sentence}{told}")
     lines += [
-        f"{' and '.join(c.tasks)} come {c.change} between {c.before} and {c.after}."
-        for c in series.changes[:10]
+        f"{' and '.join(c.tasks)} come {c.change} between {c.before} and {c.after}"
+        f"{ESTIMATED * (not c.measured)}."
+        for c in series.changes[:_MOST_TOLD]
     ]
-    return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
+    return paragraphs(lines)
 
 
 def page(series: MapSeries) -> Page:
@@ -38,16 +40,18 @@ def page(series: MapSeries) -> Page:
 
 
 def _appearances(series: MapSeries) -> Section:
+    told = {series.checkpoints[0]: "there from the start", None: "never"}
     rows = [
-        [name, first or "never", *(_accuracy(series, at, name) for at in series.checkpoints)]
+        [name, told.get(first, first), *(_accuracy(series, at, name) for at in series.checkpoints)]
         for name, first in series.appears.items()
     ]
     return Section(
         "When each skill appears",
-        "A skill appears at the first checkpoint at which the model is clearly above chance on it. "
-        "A dot marks every such checkpoint. The rows' numbers are those of the maps below.",
+        "A dot marks each checkpoint at which the model is clearly above chance on a skill. It has "
+        "appeared by the first of these, but if that is the first of all, it may have been there "
+        "long before. The rows' numbers are those of the maps below.",
         [_leads(series)],
-        [Table(["accuracy on", "appears at", *series.checkpoints], rows, name="accuracy")],
+        [Table(["accuracy on", "appears by", *series.checkpoints], rows, name="accuracy")],
     )
 
 
@@ -108,15 +112,9 @@ def _changes(series: MapSeries) -> Section | None:
     steps = list(enumerate(series.checkpoints, 1))
 
     def line(knockout: str, task: str, label: str) -> figures.Line:
-        known = {
-            n: cells[at].loc[knockout, task]
-            for n, at in steps
-            if (knockout, task) in cells[at].index
-        }
-        damages = [
-            {"mean": c["damage"], "low": c["low"], "high": c["high"]} for c in known.values()
-        ]
-        return figures.Line(label, list(known), damages)
+        known = {n: cells[at] for n, at in steps if (knockout, task) in cells[at].index}
+        losses = [picture.loss(own, knockout, task) for own in known.values()]
+        return figures.Line(label, list(known), losses)
 
     def lines(change: Change) -> list[figures.Line]:
         one, other = change.tasks
@@ -129,12 +127,17 @@ def _changes(series: MapSeries) -> Section | None:
         "When two skills come apart",
         "Two skills come apart if a link joins them at one checkpoint, and at a later one each "
         "knockout surely spares the other. They come together if it is the other way round. The "
-        "figure has the first few pairs, and `result.json` has them all.",
-        [figures.line_panels(drawn, "checkpoint's number", "damage", xticks=ticks, ylim=(0, 1.05))],
+        "figure has the first few pairs, and `result.json` has them all. A change that wasn't "
+        "measured rests on an estimate.",
+        [
+            figures.line_panels(
+                drawn, "checkpoint's number", "loss of margin", xticks=ticks, ylim=(0, 1.05)
+            )
+        ],
         [
             Table(
-                ["one skill", "another", "come", "after", "and by"],
-                [[*c.tasks, c.change, c.before, c.after] for c in changes],
+                ["one skill", "another", "come", "after", "and by", "measured"],
+                [[*c.tasks, c.change, c.before, c.after, c.measured] for c in changes],
                 name="changes",
             )
         ],

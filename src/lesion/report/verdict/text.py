@@ -1,69 +1,178 @@
-"""A result as plain text."""
+"""A verdict in words: for the terminal, and for the first screen of its report."""
 
-import textwrap
+from collections.abc import Iterator, Mapping
 
-from lesion.report.page import Table, cell
+from lesion.report.sections import stand_ins
+from lesion.report.tables import Table, cell
+from lesion.report.words import counted, first_few, labels_of, listed, noun, paragraphs, plural
+from lesion.results.records import TaskResult
 from lesion.results.verdict import Result
+from lesion.stats.bootstrap import Interval
 
-_WIDTH, _UNITS_NAMED = 100, 6
+# With more tasks or reasons than these, the tables further down take over.
+_TASKS_TOLD, _REASONS_TOLD, _UNITS_NAMED = 3, 3, 5
+_APART = ("double", "single")
+_VERDICTS = {
+    "double": "“Double” means that every task has a knockout that spares the others: a double "
+    "dissociation. The tasks may still share much else.",
+    "single": "“Single” means that some tasks, but not all, pass every test of having parts of "
+    "their own. That alone is weak evidence, since a harder task breaks first.",
+    "none": "“None” means that no knockout was found that breaks one task and spares the others. "
+    "That doesn't prove that there is none.",
+    "inconclusive": "“Inconclusive” means that the run shows neither that the tasks have parts of "
+    "their own, nor that they are one skill.",
+}
 
 
 def as_text(result: Result) -> str:
     pairs = [relation.sentence for relation in result.relations] if len(result.names) > 2 else []
-    notes = [
-        textwrap.fill(f"- {n}", _WIDTH, subsequent_indent="  ") for n in pairs + result.reasons
-    ]
-    paragraphs = [
-        "\n".join([textwrap.fill(f"{result.verdict}: {result.sentence}", _WIDTH), *notes]),
-        aligned(overview(result)),
-        "\n".join(textwrap.fill(saved_mask(result, name), _WIDTH) for name in result.tasks),
-        textwrap.fill(survival(result), _WIDTH),
-    ]
-    return "\n\n".join(filter(None, paragraphs))
+    return paragraphs(
+        [f"{result.verdict}: {result.sentence}", *(f"- {n}" for n in pairs + result.reasons)],
+        disagreement(result),
+        overview(result),
+        [_saved_mask(result, name) for name in result.tasks],
+    )
 
 
 def overview(result: Result) -> Table:
     """Each figure is over all replicates, so the size is too."""
-    rows = []
-    for name, task in result.tasks.items():
-        low, high = (pick(replicate.size for replicate in task.seeds) for pick in (min, max))
-        others = max(harm["mean"] for other, harm in task.damage.items() if other != name)
-        size = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-        rows.append(
-            [name, size, task.intact["mean"], task.damage[name]["mean"], others, task.selectivity]
-        )
-    unit = result.settings.unit
-    columns = ["knockout", f"{unit}s", "intact", "damage", "to others", "selectivity [95%]"]
-    return Table(columns, rows)
+    rows = [
+        [
+            name,
+            _sizes(task),
+            task.intact["mean"],
+            *_own_and_other(task.damage, name),
+            task.selectivity,
+            *_own_and_other(task.margin_loss, name),
+        ]
+        for name, task in result.tasks.items()
+    ]
+    columns = ["knockout", f"{noun(result.settings.unit)}s", "intact", "damage", "to others"]
+    columns += ["selectivity [95%]", "loss of margin", "of others"]
+    return Table(columns, rows, name="summary").without_blank_columns()
 
 
-def saved_mask(result: Result, name: str) -> str:
-    saved, labels = result.tasks[name].knockout, result.units["label"][result.units["task"] == name]
-    named = ", ".join([*labels[:_UNITS_NAMED], *["…"] * (len(labels) > _UNITS_NAMED)])
-    units = f"{saved.size:,} {result.settings.unit}{'s' * (saved.size != 1)}"
-    text = f"The saved mask for {name} removes {units} ({named})"
+def disagreement(result: Result) -> str:
+    """Where another stand-in gives another verdict, or a selectivity outside the run's interval."""
+    used, found = result.settings.ablation, []
+    others = {kind: under for kind, under in result.ablations.items() if kind != used}
+    if verdicts := [
+        f"{under.verdict} under {kind}"
+        for kind, under in others.items()
+        if under.verdict != result.verdict and {under.verdict, result.verdict} & {*_APART}
+    ]:
+        found.append(f"The verdict is for {used} ablation; it is {listed(verdicts)}.")
+    for name, task in list(result.tasks.items()):
+        if weaker := [
+            f"{under.selectivity[name]['mean']:z.2f} under {kind}"
+            for kind, under in others.items()
+            if under.selectivity[name]["high"] < task.selectivity["low"]
+        ]:
+            found.append(
+                f"The knockout of {name} has a selectivity of {task.selectivity['mean']:z.2f} "
+                f"under {used} ablation, but {listed(weaker)}."
+            )
+    told = first_few(found, 1 + _TASKS_TOLD, " ")
+    return told and f"It matters what stands in for a removed unit. {told}"
+
+
+def brief(result: Result) -> dict[str, list[str]]:
+    """For a reader who hasn't opened the docs."""
+    more = len(result.reasons) - _REASONS_TOLD
+    answers = {
+        "What was found": [*_found(result)],
+        "How sure it is": [*_certainty(result)],
+        "Why not double": result.reasons[:_REASONS_TOLD]
+        + [f"“Every reason” below has {more} more."] * (more > 0),
+        "What to do next": [*_next_steps(result)],
+    }
+    return {question: answer for question, answer in answers.items() if answer}
+
+
+def _own_and_other(by_task: Mapping[str, Interval] | None, name: str) -> list[float | None]:
+    if by_task is None:
+        return [None, None]
+    return [by_task[name]["mean"], max(v["mean"] for n, v in by_task.items() if n != name)]
+
+
+def _sizes(task: TaskResult) -> str:
+    low, high = (pick(replicate.size for replicate in task.seeds) for pick in (min, max))
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def _saved_mask(result: Result, name: str) -> str:
+    saved, units = result.tasks[name].knockout, first_few(labels_of(result, name), _UNITS_NAMED)
+    size = counted(saved.size, noun(result.settings.unit))
+    text = f"The saved mask for {name} removes {size} ({units})"
     if saved.damage is None or result.masks_given:
         return f"{text}."
-    others = max(harm["mean"] for other, harm in saved.damage.items() if other != name)
-    return (
-        f"{text}: its own damage is {saved.damage[name]['mean']:.2f}, and {others:.2f} to others."
+    own, other = _own_and_other(saved.damage, name)
+    alone = ", with means and no twin," * (result.settings.ablation == "twin")
+    return f"{text}: its own damage{alone} is {cell(own)}, and {cell(other)} to others."
+
+
+def _found(result: Result) -> Iterator[str]:
+    if len(result.tasks) <= _TASKS_TOLD:
+        yield from (_knockout(result, name, task) for name, task in result.tasks.items())
+    units = plural(result.settings.unit)
+    which = f"the {units} that you gave" if result.masks_given else f"{units} that one task needs"
+    yield (
+        f"A knockout removes {which}. {stand_ins(result)} A margin is how far the right answer "
+        f"leads. {_VERDICTS[result.verdict]}"
     )
 
 
-def survival(result: Result) -> str:
-    """Whether the verdict depends on what stands in for the removed units."""
-    verdicts = {name: found.verdict for name, found in result.ablations.items()}
-    if result.relations and result.verdict not in ("double", "single"):
-        return f"This is under {result.settings.ablation} ablation."
-    if changed := [f"{v} under {name}" for name, v in verdicts.items() if v != result.verdict]:
-        return (
-            f"The verdict is for {result.settings.ablation} ablation, and depends on that: it is "
-            f"{', '.join(changed)}."
+def _knockout(result: Result, name: str, task: TaskResult) -> str:
+    def change(of: str) -> str:
+        before, after = result.baselines[of].accuracy["mean"], task.ablated_accuracy[of]
+        lost = task.margin_loss and f"loses {task.margin_loss[of]['mean']:z.0%} of its margin and "
+        return f"{lost or ''}goes from {before:.2f} to {after:.2f}"
+
+    harm = task.margin_loss or task.damage
+    worst = max((n for n in harm if n != name), key=lambda n: harm[n]["mean"])
+    return (
+        f"Without {_sizes(task)} of the {sum(result.sites.values()):,} "
+        f"{plural(result.settings.unit)} ({first_few(labels_of(result, name), _UNITS_NAMED)}), "
+        f"{name} {change(name)} in accuracy, where chance is {task.chance:.2f}. The "
+        f"{'worst hit of the others' if len(harm) > 2 else 'other task'}, {worst}, {change(worst)}."
+    )
+
+
+def _certainty(result: Result) -> Iterator[str]:
+    tasks = result.tasks
+    told = sorted(tasks, key=lambda name: tasks[name].selectivity["low"])[:_TASKS_TOLD]
+    figures = [f"{cell(tasks[name].selectivity)} for {name}" for name in tasks if name in told]
+    random = max(task.controls["random"].selectivity for task in tasks.values())
+    yield (
+        "Damage is the share of a task's lead in accuracy over chance that is lost. Selectivity is "
+        "a knockout's damage to its own task minus the most to another, so 1 is perfect. With its "
+        f"95% interval, {'it is' if len(told) == len(tasks) else 'the lowest are'} "
+        f"{listed(figures)}. Removing as many at random gives at most {random:z.2f}."
+    )
+    tested = f"{sum(task.items['test'] for task in tasks.values()):,} items"
+    tested += ", each tested with knockouts that were found without it" * (not result.masks_given)
+    yield f"This rests on {tested}, and speaks of this one model."
+
+
+def _next_steps(result: Result) -> Iterator[str]:
+    def option(name: str) -> str:
+        return f"`--{name}`" if "source" in result.provenance else f"`{name}=`"
+
+    relations = {relation.relation for relation in result.relations}
+    if len(result.tasks) < len(result.names):
+        yield "To learn how the tasks relate, give each one a mask, or search for them all."
+    if relations & {"shared", "overlapping"}:
+        yield (
+            "Add a task that surely is another skill, to see that this search can spare one."
+            if result.settings.unit in ("neuron", "weight")
+            else f"Try neurons alone, with {option('unit')}. Tasks that share larger parts may "
+            "differ there."
         )
-    return f"The verdict is the same under each ablation: {', '.join(verdicts)}."
-
-
-def aligned(table: Table) -> str:
-    lines = [list(table.columns), *([cell(value) for value in row] for row in table.rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    carried_over = any(task.transfer or task.unseen_wording for task in result.tasks.values())
+    if result.verdict in _APART and not carried_over:
+        yield (
+            "Check that a knockout removes the skill and not just its wording: give the items "
+            f"a second `wording`, or other items of the same skill with {option('transfer')}."
+        )
+    if not result.masks_given:
+        yield f"Run again with another {option('seed')}, and see what holds with `lesion compare`."

@@ -21,7 +21,7 @@ from lesion.studies.calibration.planting import new_skills, plant
 from lesion.studies.stimuli.one_skill import Division, Skill, divided
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
-from lesion.value import Value, added
+from lesion.value import Value
 
 APART, TOGETHER, NOT_PLANTED = "planted apart", "planted together", "not planted"
 _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_args(Skill))}
@@ -48,7 +48,7 @@ class Pretrained(Trial[Case]):
     kind: str
     seed: int
     items: int
-    by_noun: bool = added(True)
+    by_noun: bool = True
     algorithm: int = ALGORITHM
 
     @property

@@ -16,7 +16,7 @@ from lesion.studies.calibration.networks import Shape
 from lesion.studies.calibration.pretrained import APART, ONE_SKILL, Pretrained
 from lesion.studies.calibration.trials import VARIANTS, Examine
 from lesion.studies.study import Study
-from lesion.value import Value, added
+from lesion.value import Value
 
 
 class Settings(Value):
@@ -31,11 +31,11 @@ class Settings(Value):
     others: int = Field(default=20, ge=1)
     items: int = Field(default=400, ge=100)
     first_seed: int = Field(default=1000, ge=0)
-    models: tuple[str, ...] = added(())
-    one_skill: tuple[NonNegativeInt, ...] = added(())
-    apart: tuple[NonNegativeInt, ...] = added(())
-    model_items: int = added(200, ge=100)
-    by_noun: bool = added(False)
+    models: tuple[str, ...] = ()
+    one_skill: tuple[NonNegativeInt, ...] = ()
+    apart: tuple[NonNegativeInt, ...] = ()
+    model_items: int = Field(default=200, ge=100)
+    by_noun: bool = False
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

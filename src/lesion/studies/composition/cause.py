@@ -5,7 +5,7 @@ from itertools import product
 from typing import Self, get_args
 
 import pandas as pd
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from lesion.masks.patterns import biregular
 from lesion.report.page import Summary
@@ -13,13 +13,13 @@ from lesion.runs.trials import Results, Workspace
 from lesion.studies.composition.cause_summary import FACTORS, summary_of
 from lesion.studies.composition.cause_trial import Built, Kind, Network, Shared
 from lesion.studies.study import Study
-from lesion.value import Count, added
+from lesion.value import Count
 
 
 class Settings(Shared):
     kinds: tuple[Kind, ...] = get_args(Kind)
     seeds: Count = 20
-    first_seed: int = added(0, ge=0)
+    first_seed: int = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _has_both_sides(self) -> Self:

@@ -36,7 +36,7 @@ from lesion.studies.composition.family import Batch, Family
 from lesion.studies.stimuli.hyperteacher import Tasks, Teacher
 from lesion.studies.stimuli.support import every_combination, ring_or_halves
 from lesion.studies.train import Metrics, Training, train
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 Kind = Literal["dense", "top-k", "l1", "bernoulli", "biregular", "pruned"]
 Built = Literal["built modular", "built mixed", "built mixed, top-k"]
@@ -57,7 +57,7 @@ class Shared(Value):
     active_share: float = Field(default=0.15, gt=0, le=1)
     l1: float = Field(default=0.05, ge=0)
     weight_sparsity: float = Field(default=0.9, gt=0, lt=1)
-    input_sparsity: float = added(0.0, ge=0, lt=1)
+    input_sparsity: float = Field(default=0.0, ge=0, lt=1)
     target: float = Field(default=0.8, lt=1)
     most_steps: Count = 100_000
     pretraining_steps: int = Field(default=10_000, ge=0)

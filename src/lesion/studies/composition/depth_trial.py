@@ -15,7 +15,7 @@ from lesion.runs.trials import Trial, Workspace
 from lesion.studies.networks.decoder import Decoder
 from lesion.studies.stimuli.hops import Hops, Split, own_link
 from lesion.studies.train import Metrics, Training, train
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 # In the real case every position sees every other. In both controls it sees only its own link, and
 # in the negative one the answers after the first hop belong to another cycle.
@@ -50,7 +50,7 @@ class Shape(Trial[Tested], Shared):
     layers: int
     learning_rate: float
     seed: int
-    case: Case = added("real")
+    case: Case = "real"
 
     @property
     def width(self) -> int:

@@ -24,7 +24,7 @@ from lesion.studies.reading.familiarity_trials import (
 from lesion.studies.stimuli.facts import OPTIONS, QUESTIONS
 from lesion.studies.study import Study
 from lesion.tasks.pool import credit
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 # The questions whose sparsity is set against the easy one's.
 _COMPARED = ("medium", "hard", "shifted")
@@ -35,7 +35,7 @@ class Settings(Value):
 
     model: str = pretrained.LARGE
     items: int = Field(default=500, ge=2)
-    seed: int = added(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     power: float = Field(default=1.15, gt=1)
     seeds: Count = 3
     entities: int = Field(default=4000, ge=8)

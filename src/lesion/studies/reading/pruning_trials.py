@@ -18,7 +18,7 @@ from lesion.studies.networks.language import SmallModel, continued
 from lesion.studies.reading.pretrained import Pretrained
 from lesion.studies.stimuli.word_problems import Problem, Sums
 from lesion.studies.train import load_weights, save_weights
-from lesion.value import Value, added
+from lesion.value import Value
 
 Method = Literal["joint", "answer", "surprisal", "uniform"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -147,7 +147,7 @@ class Shorten(Trial[Shortened]):
     method: Method | Planted
     chains: int
     keep: float
-    seed: int = added(0)
+    seed: int = 0
 
     @property
     def label(self) -> str:

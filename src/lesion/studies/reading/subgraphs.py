@@ -15,7 +15,7 @@ from lesion.studies.networks.language import SmallModel
 from lesion.studies.reading.subgraphs_trial import Scratchpads
 from lesion.studies.stimuli.computations import NodeClass
 from lesion.studies.study import Study
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 _BY_NODE = ["layers", "occurrences", "step_seen", "classes"]
 # Between these accuracies, there are enough right and wrong answers to compare.
@@ -29,7 +29,7 @@ class Settings(Value):
     digits: int = Field(default=4, ge=1, le=5)
     length: int = Field(default=5, ge=2, le=12)
     problems: Count = 200_000
-    list_share: float = added(1.0, gt=0)
+    list_share: float = Field(default=1.0, gt=0)
     tested: Count = 1000
     seeds: Count = 3
     layers: Count = 6

@@ -53,7 +53,7 @@ def test_the_command_compares_both_formats_and_writes_a_report(tmp_path, lesion_
     folders = [SAMPLES / f"dissociation-{version}" for version in (1, 2)]
     status, out, _ = lesion_cli("compare", *folders, "--out", tmp_path)
     assert (status, out.splitlines()[0]) == (0, "All 2 runs have the verdict double.")
-    assert "first release" in out
+    assert "different releases" in out
     assert set(read_table(tmp_path)["run"]) == {"dissociation-2"}
     assert list(read_figures(tmp_path)) == ["selectivity"]
 

@@ -10,8 +10,6 @@ from tiny import planted, sign_task, sign_tasks
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Result, Search, dissociate
 from lesion.discovery import search
-from lesion.report.draw import write_report
-from lesion.report.run import page
 from lesion.runs import checkpoint
 from lesion.runs.folder import claimed
 from lesion.runs.trials import Workspace
@@ -200,20 +198,6 @@ def test_users_text_stays_text(tmp_path):
     tasks[names[0]].texts[3] = "\ud83d"
     with pytest.raises(LesionError, match="half of a character"):
         dissociate(planted(), tasks)
-
-
-@pytest.mark.parametrize(("version", "relation"), [(1, "unclear"), (2, "separate")])
-def test_a_folder_of_each_format_opens_whole(tmp_path, version, relation):
-    folder = shutil.copytree(SAMPLES / f"dissociation-{version}", tmp_path / "run")
-    result = Result.load(folder)
-    assert (result.verdict, result.relation("a", "b")) == ("double", relation)
-    assert (result.masks["b"].removed, result.masks["b"].means is None) == (8, version == 1)
-    assert sorted(result.units["index"]) == list(range(16))
-    assert result.sentence in write_report(folder, page(result)).read_text()
-    assert str(result).startswith("double")
-    shutil.copy(folder / "masks" / "b.safetensors", folder / "masks" / "a.safetensors")
-    with pytest.raises(LesionError, match=r"a\.safetensors has changed"):
-        Result.load(folder)
 
 
 def test_a_new_result_keeps_every_key_of_the_first_release(first_run):

@@ -11,8 +11,8 @@ import lesion
 from lesion import Mask, Result, Search, dissociate
 from lesion.report.commands import repeating
 from lesion.report.verdict import page
-from lesion.report.verdict.brief import brief
-from lesion.report.verdict.methods import methods
+from lesion.report.verdict.text import brief, disagreement
+from lesion.results.records import Rule
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -20,6 +20,10 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 @pytest.fixture(autouse=True)
 def _no_report_is_written(monkeypatch):
     monkeypatch.setattr("lesion.report.run.write_report", lambda folder, result: None)
+
+
+def methods(result):
+    return page.page(result).methods
 
 
 def evidence(result):
@@ -62,29 +66,51 @@ def test_the_call_repeats_a_run_from_python(tmp_path, monkeypatch):
     first = dissociate(model, tasks, include="*", size=0.25, mask_seeds=2, search=search, seed=1)
     again = eval(repeating(first), {"lesion": lesion, "model": model, "tasks": tasks})
     assert evidence(again) == evidence(first)
-    text, references, _ = vars(methods(first)).values()
-    for fact in ("2 times (seed 1)", "hard-concrete", "in 2 steps", "fixed at 25% of the neurons"):
+    text = methods(first).text
+    for fact in ("2 replicates", "(seed 1)", "fixed at 25% of the"):
         assert fact in text
-    assert [reference.split()[0] for reference in references] == ["The", "Louizos,"]
 
 
 def test_each_format_gets_the_methods_of_its_own_protocol():
     old, new = (methods(Result.load(SAMPLES / f"dissociation-{n}")) for n in (1, 2))
-    for fact in ("40% for training", "set to zero", "Savarese"):
+    for fact in ("40% for training", "the value zero", "Savarese"):
         assert (fact in old.text, fact in new.text) == (True, False)
-    for fact in ("blind knockout", "its mean activation"):
+    for fact in ("blind knockout", "its mean value", "below 0.25"):
         assert (fact in old.text, fact in new.text) == (False, True)
-    assert "first release" in old.command
+    assert "earlier release" in old.command
+    assert [reference.split()[0] for reference in old.references] == ["The", "Savarese,"]
 
 
 def test_the_first_screen_has_the_runs_own_figures():
     result = Result.load(SAMPLES / "dissociation-2")
     found, certainty, steps = map(" ".join, brief(result).values())
     task = result.tasks["a"]
-    assert f"accuracy on a goes from 1.00 to {task.ablated_accuracy['a']:.2f}" in found
-    assert "On b it goes from 1.00 to 1.00" in found
-    assert f"({task.selectivity['low']:.2f} to {task.selectivity['high']:.2f}) for a" in certainty
+    assert (
+        f"a loses 100% of its margin and goes from 1.00 to {task.ablated_accuracy['a']:.2f}"
+        in found
+    )
+    assert "b, loses 0% of its margin and goes from 1.00 to 1.00" in found
+    assert f"[{task.selectivity['low']:.2f}, {task.selectivity['high']:.2f}] for a" in certainty
     assert "`transfer=`" in steps
+
+
+def test_the_methods_are_the_stored_rules_in_order():
+    result = Result.load(SAMPLES / "dissociation-2")
+    rules = {"z": Rule(value=0.77, text="First 0.77."), "a": Rule(text="Then this.")}
+    text = methods(result.changed(rules=rules)).text
+    assert "First 0.77. Then this." in text
+    assert "0.25" not in text
+
+
+def test_a_knockout_that_needs_its_stand_in_is_named_beside_the_verdict():
+    result = Result.load(SAMPLES / "dissociation-2")
+    assert not disagreement(result)
+    zero = result.ablations["zero"]
+    zero = zero.changed(selectivity=zero.selectivity | {"a": {"mean": 0.02, "low": 0, "high": 0.1}})
+    result = result.changed(ablations=result.ablations | {"zero": zero})
+    told = "a has a selectivity of 1.00 under mean ablation, but 0.02 under zero"
+    assert told in page.page(result).notes[0]
+    assert told in " ".join(str(result).split())
 
 
 def test_the_grid_shades_each_removed_head_by_its_effect(heads):
@@ -103,9 +129,11 @@ def test_the_profile_counts_each_layers_neurons(heads):
     neurons = heads.changed(
         settings=heads.settings.changed(unit="neuron"),
         seed_masks={"one": [mask]},
+        places={},
+        sites={site: len(kept) for site, kept in mask.items()},
         tasks={"one": task.changed(knockout=task.knockout.changed(best=0, by_site=counts))},
     )
-    (axes,) = page.page_figures.profile(neurons).axes
+    (axes,) = page.figures.places(neurons)[0].axes
     layers = [label.get_text() for label in axes.get_xticklabels()]
     assert dict(zip(layers, axes.lines[0].get_ydata(), strict=True)) == {"L0": 1, "L1": 2}
 
@@ -113,7 +141,7 @@ def test_the_profile_counts_each_layers_neurons(heads):
 def test_a_notebook_gets_a_piece_of_a_page(heads):
     html = heads._repr_html_()
     assert heads.sentence in html
-    assert html.count("<svg") == 2
+    assert html.count("<svg") == 3
     assert "<body" not in html
 
 

@@ -1,0 +1,82 @@
+"""The phrases that the reports share, and plain text for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lesion.report.tables import Table, cell
+from lesion.results.stored import Stored
+
+_WIDTH = 100
+STAND_INS = {
+    "twin": "the value that it has on a twin, an item of the same wording with another answer",
+    "mean": "its mean value",
+    "zero": "the value zero",
+}
+
+
+def listed(names: Sequence[str]) -> str:
+    """
+    >>> listed(["a", "b", "c"])
+    'a, b and c'
+    """
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def first_few(names: Sequence[str], most: int, joint: str = ", ") -> str:
+    return joint.join([*names[:most], *["…"] * (len(names) > most)])
+
+
+def plural(unit: str) -> str:
+    """
+    >>> plural("neuron+head")
+    'neurons and heads'
+    """
+    return listed([f"{kind}s" for kind in unit.split("+")])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def noun(unit: str) -> str:
+    """What to call one unit of a run."""
+    return "unit" if "+" in unit else unit
+
+
+def by_kind(kinds: Mapping[str, float] | None) -> str:
+    """
+    >>> by_kind({"neuron": 0.1, "head": 0.9})
+    'heads 90%, neurons 10%'
+    """
+    shares = sorted((kinds or {}).items(), key=lambda entry: -entry[1])
+    return ", ".join(f"{kind}s {share:.0%}" for kind, share in shares if share)
+
+
+def labels_of(result: Stored, task: str) -> list[str]:
+    return list(result.units["label"][result.units["task"] == task])
+
+
+def warnings_of(result: Stored) -> list[str]:
+    return [*result.cautions, *filter(None, [result.provenance.get("superseded")])]
+
+
+def paragraphs(*parts: Any) -> str:
+    """A part is a text, a list of lines or a table. Empty ones are left out."""
+    return "\n\n".join(
+        _aligned(part) if isinstance(part, Table) else _filled(part) for part in parts if part
+    )
+
+
+def _filled(lines: str | Iterable[str]) -> str:
+    indent = "" if isinstance(lines, str) else "  "
+    return "\n".join(
+        textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+        for line in ([lines] if isinstance(lines, str) else lines)
+    )
+
+
+def _aligned(table: Table) -> str:
+    lines = [list(table.columns), *([cell(value) for value in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

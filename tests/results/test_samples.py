@@ -1,0 +1,158 @@
+"""What any release stored opens whole, without torch, and is drawn again."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lesion import LesionError, LesionWarning, MapSeries, Mask, Result, SkillMap, read_table
+from lesion.report import write_run
+from lesion.report.run import page
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+RUNS = {
+    "dissociation-1": Result,
+    "dissociation-2": Result,
+    "maps-1/checkpoints/two": SkillMap,
+}
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return lambda name: shutil.copytree(SAMPLES / name, tmp_path / name)
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    monkeypatch.setattr("lesion.report.run.write_report", lambda *_: None)
+
+
+def leaves(content, path=()):
+    if isinstance(content, dict | list):
+        for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+            yield from leaves(value, (*path, key))
+    else:
+        yield path, content
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_every_stored_value_is_there_and_is_saved_again(name, tmp_path, no_page):
+    stored = json.loads((SAMPLES / name / "result.json").read_text())
+    result = RUNS[name].load(SAMPLES / name)
+    assert set(leaves(stored | {"format": result.format})) <= set(leaves(result.summary))
+    assert result.rules
+    result.save(tmp_path)
+    again = RUNS[name].load(tmp_path)
+    assert again.changed(files={}) == result.changed(files={})
+    assert again.masks == result.masks
+    assert str(again) == str(result)
+
+
+def test_results_open_and_are_drawn_without_torch(copy):
+    folders = {str(copy(name)): kind.__name__ for name, kind in RUNS.items()}
+    program = f"""
+import sys, lesion, lesion.cli
+for folder, kind in {folders}.items():
+    result = getattr(lesion, kind).load(folder)
+    lesion.cli.main(["report", folder])
+    assert result.sentence.split()[0] in str(result)
+    lesion.read_table(folder)
+lesion.MapSeries.load({str(SAMPLES / "maps-1")!r})._repr_html_()
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(("version", "relation"), [(1, "unclear"), (2, "separate")])
+def test_the_masks_and_units_of_an_older_verdict(copy, version, relation):
+    result = Result.load(folder := copy(f"dissociation-{version}"))
+    assert (result.verdict, result.relation("a", "b")) == ("double", relation)
+    assert (result.masks["b"].removed, result.masks["b"].means is None) == (8, version == 1)
+    assert set(result.units.query("task == 'b'")["label"]) == set(result.masks["b"].labels)
+    assert "release made this run" in page(result).notes[-1]
+    with pytest.raises(LesionError, match="no ranking"):
+        result.tasks["a"].mask(3)
+    shutil.copy(folder / "masks" / "b.safetensors", folder / "masks" / "a.safetensors")
+    with pytest.raises(LesionError, match=r"a\.safetensors has changed"):
+        Result.load(folder)
+
+
+def test_a_result_outlives_its_folder(copy):
+    result = Result.load(folder := copy("dissociation-2"))
+    shutil.rmtree(folder)
+    assert pickle.loads(pickle.dumps(result)).masks["a"].removed == 8
+
+
+def test_a_ranking_gives_a_mask_of_any_size(tmp_path, no_page):
+    ranking = np.arange(12)[::-1]
+    Result.load(SAMPLES / "dissociation-2").changed(rankings={"a": ranking}).save(tmp_path)
+    result = Result.load(tmp_path)
+    saved, cut = result.masks["a"], result.tasks["a"].mask
+    assert cut(3) == Mask.removing(saved.layout, [9, 10, 11], saved.means)
+    assert cut(0.25) == cut(4)
+    for size, cause in [(13, "only 12"), (0, "size must be"), (2.5, "size must be")]:
+        with pytest.raises(LesionError, match=cause):
+            cut(size)
+
+
+def test_a_dropped_task_leaves_no_mask_or_ranking(tmp_path, no_page):
+    result = Result.load(SAMPLES / "dissociation-2")
+    write_run(result.changed(rankings=dict.fromkeys("ab", np.arange(16))), tmp_path)
+    (tmp_path / "masks" / "mine.safetensors").touch()
+    write_run(result.changed(tasks={"a": result.tasks["a"]}), tmp_path)
+    assert {path.name[0] for path in tmp_path.glob("*/*.safetensors")} == {"a", "m"}
+
+
+def test_a_result_names_no_home_folder(tmp_path):
+    result, home = Result.load(SAMPLES / "dissociation-2"), Path.home()
+    source = {"model": {"name": f"{home}/net"}, "tasks": [{"path": f"{home}/my items.csv"}]}
+    model, provenance = result.model.changed(name=f"{home}/net"), {"source": source}
+    result.changed(model=model, provenance=result.provenance | provenance).save(tmp_path)
+    for name in ("result.json", "report.html", "tables/settings.csv"):
+        assert f"{home}/" not in (tmp_path / name).read_text("utf-8")
+    assert "dissociate ~/net ~/'my items.csv'" in page(Result.load(tmp_path)).methods.command
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format": 99}, "upgrade lesion"),
+        ({"tasks": 3}, "damaged"),
+        ({"verdict": "triple"}, "damaged"),
+        ({"kind": "map"}, "holds a map"),
+    ],
+)
+def test_a_result_that_cannot_be_read_says_why(copy, change, cause):
+    path = copy("dissociation-2") / "result.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(LesionError, match=cause):
+        Result.load(path.parent)
+
+
+def test_a_series_says_what_was_there_from_the_start():
+    series = MapSeries.load(SAMPLES / "maps-1")
+    assert series.appears == {"a": "one", "b": "one", "c": "two"}
+    assert set(read_table(SAMPLES / "maps-1")["checkpoint"]) == set(series.checkpoints)
+    later = MapSeries.of({at: series.maps[at] for at in ("one", "two")})
+    assert later.sentence.startswith("At one, 2 skills exist already. After it, one skill appears")
+    assert "Already there: b, a" in " ".join(str(later).split())
+
+
+def test_a_relation_that_was_only_estimated_says_so():
+    maps = MapSeries.load(SAMPLES / "maps-1").maps
+    separate, nested, _ = (r.changed(measured=False) for r in maps["two"].relations)
+    found = maps["two"].changed(
+        relations=[separate, nested.changed(relation="nested", dependent="c")]
+    )
+    with pytest.warns(LesionWarning, match="only estimated"):
+        assert found.relation("a", "b") == "separate"
+    assert "c needs the units of a (only estimated)" in str(found)
+    counts, dependences = next(s for s in page(found).sections if "relate" in s.title).tables
+    assert counts.rows == [["nested", 0, 1], ["separate", 0, 1]]
+    assert dependences.rows[0][-1] == "only estimated"
+    assert "two (only estimated)" in str(MapSeries.of({"one": maps["one"], "two": found}))
