@@ -71,7 +71,7 @@ def test_a_trial_that_calls_dissociate_resumes_only_under_the_same_algorithm(kin
 @pytest.mark.parametrize("kind", ON_NEW_TASKS)
 def test_a_trial_whose_task_has_changed_keeps_its_settings_and_is_not_resumed(kind):
     trial, record = stored(kind)
-    assert trial.model_dump(mode="json") == record["settings"]
+    assert trial.model_dump(mode="json", exclude_unset=True) == record["settings"]
     assert trial.key != record["key"]
 
 

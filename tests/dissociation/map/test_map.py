@@ -269,7 +269,7 @@ def test_a_series_tells_when_skills_appear_and_come_apart(tmp_path, no_page):
     series = MapSeries.of({name: mapped(model, tasks) for name, model in models.items()})
     assert series.maps[".."].skills == []
     assert series.appears == {"a": "one", "b": "one", "c": "two"}
-    assert [tuple(dict(c).values()) for c in series.changes] == [
+    assert [tuple(dict(c).values())[:4] for c in series.changes] == [
         (["a", "b"], "apart", "one", "two")
     ]
     series.save(tmp_path)

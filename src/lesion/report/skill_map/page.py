@@ -78,7 +78,7 @@ def _relations(found: SkillMap) -> Section | None:
         for a, b, measured in pairs[:_MOST_DEPENDENCES]
     ]
     columns = ["this skill", "needs the units of", "its loss of margin", "in return", "evidence"]
-    caption = "Nested: one skill falls with the other's knockout, while its own spares the other."
+    caption = "One-way dependences: a skill falls with another's knockout, but not in return."
     caption += f" These are the strongest of {len(pairs):,}." * (len(pairs) > len(rows))
     return tabled(
         "How the pairs relate",
