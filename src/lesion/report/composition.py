@@ -59,13 +59,13 @@ def picture(found: Composition) -> Drawing:
         axes.set(xlim=(0, 1), ylim=(len(links) - 0.5, -0.5), xticks=[], yticks=[])
         axes.spines[:].set_visible(False)
         axes.set_xlabel(
-            "Each link has the share of the composite's margin that goes with its units."
+            "A link is the share of the composite's margin that is lost without those units."
         )
         for row, (label, use, loss) in enumerate(links):
             ink, line = _LINKS.get(use, (_GREEN, "-"))
             across = np.linspace(0.14, 0.86, 80)
             bend = np.interp(across, (0.5, 0.75), (0, np.pi))
-            down = row + 0.9 * (middle - row) * (1 - np.cos(bend)) / 2
+            down = row + (1 - 0.25 / len(links)) * (middle - row) * (1 - np.cos(bend)) / 2
             width = 0.8 + 7 * np.clip(loss, 0, 1) * (use != "unused")
             axes.plot(across, down, line, c=ink, lw=width, alpha=0.8, dash_capstyle="butt")
             told = f"{use}: {loss:z.0%}".removeprefix(": ")

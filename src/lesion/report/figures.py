@@ -109,7 +109,8 @@ def interval_panels(
 def interval_bars(axes: Axes, intervals: Mapping[str, Interval]) -> None:
     """One horizontal bar for each name, with its interval."""
     (mean, low, high), rows = _ends(list(intervals.values())), range(len(intervals))
-    errors: Any = {"xerr": [mean - low, high - mean], "error_kw": {"linewidth": 0.8, "capsize": 2}}
+    reach = np.maximum([mean - low, high - mean], 0)
+    errors: Any = {"xerr": reach, "error_kw": {"linewidth": 0.8, "capsize": 2}}
     axes.barh(rows, mean, 0.6, color=[colour(row) for row in rows], **errors)
     axes.set_yticks(rows, [wrapped(name) for name in intervals])
     axes.set_ylim(len(rows) - 0.5, -0.5)

@@ -96,16 +96,16 @@ def _curves(result: Result) -> Section | None:
         text = "The saved masks' leading units alone, on few items, so the points are rough."
         return Section("Damage against size", text, [figures.damage_by_size(result)])
     sizes = {name: (task.needed_size, task.enough_size) for name, task in tasks.items()}
-    mark = f"{rule.value:.0%}" if (rule := result.rules.get("enough")) else "its mark"
+    mark = f"{rule.value:.0%}" if (rule := result.rules.get("enough")) else "most"
     rows = [
         [name, *(size or "not reached" for size in sizes[name]), by_kind(task.kinds) or None]
         for name, task in tasks.items()
     ]
     units = f"{noun(result.settings.unit)}s"
-    columns = ["task", f"{units} for {mark} necessity", "for sufficiency", "where its effect lies"]
+    columns = ["task", f"{units} that take {mark}", f"that regain {mark}", "where its effect lies"]
     return Section(
         "Needed, and enough",
-        f"{sections.CURVES} A dashed line is the size at which a curve reaches {mark}.",
+        f"{sections.CURVES} A dashed line is the size at which a curve reaches {mark} of the margin.",
         [sections.curves(result, {name: task.points or () for name, task in tasks.items()}, sizes)],
         [Table(columns, rows, name="sizes").without_blank_columns()],
     )

@@ -30,6 +30,11 @@ def as_text(result: Result) -> str:
         [f"{result.verdict}: {result.sentence}", *(f"- {n}" for n in pairs + result.reasons)],
         disagreement(result),
         overview(result),
+        [
+            f"Without the units of {n}: {said}"
+            for n, t in result.tasks.items()
+            if (said := _said(t))
+        ],
         [_saved_mask(result, name) for name in result.tasks],
     )
 
@@ -100,6 +105,15 @@ def _sizes(task: TaskResult) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
+def _said(task: TaskResult) -> str:
+    """How often the likeliest token of all is right."""
+    rates = [
+        f"{choice.intact:.2f} to {choice.ablated:.2f} on {name}"
+        for name, choice in (task.first_choice or {}).items()
+    ]
+    return f"right first choices go from {listed(rates)}." if rates else ""
+
+
 def _saved_mask(result: Result, name: str) -> str:
     saved, units = result.tasks[name].knockout, first_few(labels_of(result, name), _UNITS_NAMED)
     size = counted(saved.size, noun(result.settings.unit))
@@ -129,12 +143,14 @@ def _knockout(result: Result, name: str, task: TaskResult) -> str:
         return f"{lost or ''}goes from {before:.2f} to {after:.2f}"
 
     harm = task.margin_loss or task.damage
+    said = _said(task)
     worst = max((n for n in harm if n != name), key=lambda n: harm[n]["mean"])
     return (
         f"Without {_sizes(task)} of the {sum(result.sites.values()):,} "
         f"{plural(result.settings.unit)} ({first_few(labels_of(result, name), _UNITS_NAMED)}), "
         f"{name} {change(name)} in accuracy, where chance is {task.chance:.2f}. The "
         f"{'worst hit of the others' if len(harm) > 2 else 'other task'}, {worst}, {change(worst)}."
+        + (said and f" Over the whole vocabulary, {said}")
     )
 
 
