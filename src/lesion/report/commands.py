@@ -1,11 +1,11 @@
 """The command that repeats a run. One from Python objects names no files, so it gets a call."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from lesion.report.references import shell_command
 from lesion.results.composition import Composition
-from lesion.results.settings import Search
 from lesion.results.skill_map import SkillMap
 from lesion.results.verdict import Result
 from lesion.runs.folder import mask_file
@@ -74,11 +74,16 @@ def _typed(command: str, source: Mapping[str, Any], paths: list[str], flags: Any
     """With the model, the files and the flags for their items, and then the other `flags`."""
     reading = dict(source["tasks"][0].get("options", {}))
     reading["columns"] = ",".join(map("=".join, reading.get("columns", ()))) or None
-    for name in reading.keys() & {"join", "start"}:
-        reading[name] = reading[name].replace("\n", r"\n").replace("\t", r"\t")
+    reading |= {name: _escaped(reading[name]) for name in reading.keys() & {"join", "start"}}
+    reading["prompt"] = [*map(_escaped, reading.get("prompt", ()))]
     model = source["model"]
     flags = {"revision": model.get("revision"), **reading, **flags}
     return shell_command([command, model["name"], *paths], flags)
+
+
+def _escaped(text: str) -> str:
+    """As the command line reads a newline or a tab."""
+    return re.sub(r"\\(?=[nt])", r"\\\\", text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def _settings(result: Run) -> dict[str, Any]:
@@ -88,7 +93,7 @@ def _settings(result: Run) -> dict[str, Any]:
     return main | {name: v for name, v in _changed(result.settings).items() if name != "search"}
 
 
-def _changed(settings: Search | Value) -> dict[str, Any]:
+def _changed(settings: Value) -> dict[str, Any]:
     return {name: value for name, value in settings if value != getattr(type(settings)(), name)}
 
 

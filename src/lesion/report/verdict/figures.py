@@ -64,7 +64,7 @@ def places(result: Result) -> list[Drawing]:
     """A figure for each kind of unit."""
     kinds: dict[str, dict[str, str]] = {}
     for site, place in result.places.items():
-        kinds.setdefault(place.unit, {})[site] = place.label
+        kinds.setdefault(place.unit, {})[site] = place.label.removesuffix(f".{place.unit}s")
     drawn = []
     for unit, labels in kinds.items():
         small = max(len(labels), *(result.sites[site] for site in labels)) <= _MOST_IN_A_GRID

@@ -105,7 +105,7 @@ def _curves(result: Result) -> Section | None:
     columns = ["task", f"{units} that take {mark}", f"that regain {mark}", "where its effect lies"]
     return Section(
         "Needed, and enough",
-        f"{sections.CURVES} A dashed line is the size at which a curve reaches {mark} of the margin.",
+        f"{sections.CURVES} A dashed line shows where a curve reaches {mark} of the margin.",
         [sections.curves(result, {name: task.points or () for name, task in tasks.items()}, sizes)],
         [Table(columns, rows, name="sizes").without_blank_columns()],
     )
