@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.masks.wiring import wired
 from lesion.runs.trials import R, Trial, Workspace
 from lesion.studies.stimuli.augment import flipped, simclr_views
-from lesion.studies.subroutines.networks import Architecture, seconds_per_stimulus
+from lesion.studies.subroutines.modular import halves, lessons
+from lesion.studies.subroutines.networks import MODULAR, Architecture, seconds_per_stimulus
 from lesion.studies.subroutines.stimuli import SPLITS, Data
 from lesion.studies.train import (
     History,
@@ -21,6 +23,7 @@ from lesion.studies.train import (
     save_weights,
     train,
 )
+from lesion.tasks.odd_one_out import OddOneOut
 from lesion.value import Value, added
 
 _TEMPERATURE = 0.07
@@ -124,20 +127,32 @@ class TrainBase(_Trains[Tested]):
     pretraining: Pretrain | None
     flips: bool
     logit_scale: float
+    modular: bool = added(False)
 
     @property
     def label(self) -> str:
-        return f"{self.data.task}: train {self.architecture.name}, seed {self.seed}"
+        name = self.architecture.name + MODULAR * self.modular
+        return f"{self.data.task}: train {name}, seed {self.seed}"
 
     def run(self, workspace: Workspace) -> Tested:
-        stored = {split: self.data.stimuli(split, "both").load(workspace) for split in SPLITS}
-        training, validation, test = (
-            self.data.problems(workspace, split, "both", self.architecture.inputs(held["stimuli"]))
-            for split, held in stored.items()
-        )
         model = self.architecture.build(self.seed, with_pretraining=True).to(workspace.device)
         if self.pretraining is not None:  # Only the backbone carries over.
             model[:-1].load_state_dict(self.pretraining.load(workspace)[:-1].state_dict())
+        history = (self._fit_halves if self.modular else self._fit)(workspace, model)
+        return Tested(
+            validation=Check.model_validate(history.best),
+            test_accuracy=self._task(workspace, "test").evaluate(model)["accuracy"],
+            checks=[*map(Check.model_validate, history.checks)],
+        )
+
+    def _inputs(self, workspace: Workspace, split: str) -> Tensor:
+        return self.architecture.inputs(self.data.stimuli(split, "both").load(workspace)["stimuli"])
+
+    def _task(self, workspace: Workspace, split: str) -> OddOneOut:
+        return self.data.problems(workspace, split, "both", self._inputs(workspace, split))
+
+    def _fit(self, workspace: Workspace, model: nn.Sequential) -> History:
+        training = self._task(workspace, "train")
 
         def loss(model: nn.Module, rng: np.random.Generator, _: int) -> Tensor:
             rows, way = training.batch(self.batch_size, rng), int(rng.integers(8))
@@ -146,10 +161,13 @@ class TrainBase(_Trains[Tested]):
             with model.register_forward_pre_hook(lambda _, images: flipped(images[0], way)):
                 return training.loss(model, rows, self.logit_scale)
 
-        validate = partial(validation.evaluate, scale=self.logit_scale)
-        history = self._train(workspace, model, loss, validate)
-        return Tested(
-            validation=Check.model_validate(history.best),
-            test_accuracy=test.evaluate(model)["accuracy"],
-            checks=[*map(Check.model_validate, history.checks)],
+        validate = partial(self._task(workspace, "validation").evaluate, scale=self.logit_scale)
+        return self._train(workspace, model, loss, validate)
+
+    def _fit_halves(self, workspace: Workspace, model: nn.Sequential) -> History:
+        inputs, held_out = (self._inputs(workspace, split) for split in SPLITS[:2])
+        loss, validate = lessons(
+            self.data, workspace, inputs, held_out, self.batch_size, self.logit_scale, self.flips
         )
+        with wired(model, halves(model)):
+            return self._train(workspace, model, loss, validate)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lesion.report.page import Section, Table
 from lesion.studies.subroutines import selection
-from lesion.studies.subroutines.readings import CELL, Reading, ablation_gap, read
+from lesion.studies.subroutines.readings import CELL, HALVED, Reading, ablation_gap, read
 
 Readings = dict[tuple[str, ...], Reading]
 
@@ -17,11 +17,34 @@ def findings(table: pd.DataFrame) -> list[Section]:
     published, mended = read(table, "published"), read(table, "mended")
     sections = [
         _readings(published, mended),
+        _lengths(table, published, mended),
         _tally(table, published),
         selection.section(table),
         _between_models(table),
     ]
     return [section for section in sections if section]
+
+
+def _lengths(table: pd.DataFrame, published: Readings, mended: Readings) -> Section | None:
+    if not table["reading"].str.endswith(HALVED).any():
+        return None
+    pairs = [
+        (read(table, name + HALVED), whole)
+        for name, whole in (("published", published), ("mended", mended))
+    ]
+    rows = [
+        [
+            *cell,
+            *(readings[cell].ablated for readings in pairs[0]),
+            *(readings[cell].supports for pair in pairs for readings in pair),
+        ]
+        for cell in published
+    ]
+    names = ("D ablated", "found: published", "found: mended")
+    columns = [*CELL, *(column for name in names for column in (f"{name}, half", "whole"))]
+    text = "Every search was also made with half the steps. D is for the published rule's masks."
+    title = "Does doubling the search change the answer?"
+    return Section(title, text, tables=[Table(columns, rows)])
 
 
 def _tally(table: pd.DataFrame, published: Readings) -> Section | None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from lesion.cache import keep_last
 from lesion.discovery.memory import Loss
@@ -20,16 +22,20 @@ from lesion.masks.mask import Mask
 from lesion.masks.select import random_like
 from lesion.results.settings import Search
 from lesion.runs.trials import R, Trial, Workspace
+from lesion.studies.networks.encoders import split_at
 from lesion.studies.subroutines.base import TrainBase
+from lesion.studies.subroutines.blocks import places
 from lesion.studies.subroutines.frozen import FrozenNetwork, Score
-from lesion.studies.subroutines.networks import Architecture, seconds_per_stimulus
+from lesion.studies.subroutines.networks import MODULAR, Architecture, seconds_per_stimulus
 from lesion.studies.subroutines.stimuli import BLOCK, Data
+from lesion.studies.subroutines.together import embedded, search_together
 from lesion.tasks.odd_one_out import Rule
-from lesion.value import Value
+from lesion.value import Value, added
 
 # On the test set of a mask's own subroutine, and on the other's. Empty for the whole rule.
 Sides = dict[Literal["target", "other"], Score]
 
+SUBROUTINE_RULES: tuple[Literal["a", "b"], ...] = ("a", "b")
 _TEST_SETS: dict[str, list[Rule]] = {
     "a": ["test-a", "test-b"],
     "b": ["test-b", "test-a"],
@@ -51,7 +57,8 @@ class Network(Value):
     @property
     def label(self) -> str:
         state = "untrained " if self.base is None else "pruned " if self.pruning else ""
-        return f"{self.data.task}, {state}{self.architecture.name} {self.seed}"
+        name = self.architecture.name + MODULAR * bool(self.base and self.base.modular)
+        return f"{self.data.task}, {state}{name} {self.seed}"
 
     def load(self, workspace: Workspace) -> nn.Sequential:
         if self.base is None:
@@ -159,6 +166,10 @@ class MaskSearch(Trial[R]):
 
 
 class FindMask(MaskSearch[Searched]):
+    """If a `stack` has made the search, this only names the mask, and is never run."""
+
+    stack: FindMasks | None = added(None)
+
     def run(self, workspace: Workspace) -> Searched:
         frozen = frozen_at(self.network, self.start, workspace)
         mask = self._search(frozen, workspace)
@@ -171,11 +182,98 @@ class FindMask(MaskSearch[Searched]):
         )
 
     def load(self, workspace: Workspace) -> Mask:
+        if self.stack is not None:
+            return Mask.load(self.stack.file(workspace, self.changed(stack=None)))
         return Mask.load(workspace.folder(self) / "mask.safetensors")
 
     def sides(self, frozen: FrozenNetwork, change: AbstractContextManager, split: str) -> Sides:
         scores = frozen.scores(change, split, _TEST_SETS[self.rule])
         return {"target": scores[0], "other": scores[1]} if scores else {}
+
+
+class Stacked(Value):
+    """One entry for each member."""
+
+    searched: list[Searched]
+
+
+class FindMasks(Trial[Stacked]):
+    """The searches from one start, for both subroutines of several networks, made together."""
+
+    networks: tuple[Network, ...]
+    start: int
+    searches: tuple[Search, ...]
+    penalty: float
+    items: int | None
+    compiled: bool
+
+    @property
+    def label(self) -> str:
+        others, steps = len(self.networks) - 1, self.searches[0].steps
+        return f"{self.networks[0].label} and {others} more: {steps} steps from start {self.start}"
+
+    @property
+    def members(self) -> list[FindMask]:
+        shared = {"start": self.start, "penalty": self.penalty, "items": self.items, "seed": 0}
+        return [
+            FindMask.model_validate({"network": network, "rule": rule, "search": search, **shared})
+            for network, rule, search in product(self.networks, SUBROUTINE_RULES, self.searches)
+        ]
+
+    def file(self, workspace: Workspace, member: FindMask) -> Path:
+        return workspace.folder(self) / f"{member.key}.safetensors"
+
+    def run(self, workspace: Workspace) -> Stacked:
+        models = [network.load(workspace).eval() for network in self.networks]
+        parts = [split_at(model, self.start) for model in models]
+        backs, first = [back for _, back in parts], self.networks[0]
+
+        @torch.no_grad()
+        def features(split: str, limit: int | None) -> Tensor:
+            stimuli = first.data.stimuli(split, "both").load(workspace)["stimuli"][:limit]
+            passes = first.architecture.inputs(stimuli).to(workspace.device).split(512)
+            return torch.stack([torch.cat([*map(front, passes)]) for front, _ in parts])
+
+        training, held_out = features("train", self.items), features("validation", None)
+        rules, searches = zip(*product(SUBROUTINE_RULES, self.searches), strict=True)
+        problems = places(first.data, workspace, rules, training[0])
+        with _without_denormals():
+            scores = search_together(
+                backs, training, problems, searches, self.penalty, self.compiled, self.label
+            )
+        layout = Mask.full(models[0], "weight", include=list(scores)).layout
+        kept = torch.cat([scores[site.name].flatten(2) > 0 for site in layout.sites], dim=2)
+        embeddings = torch.stack(
+            [
+                embedded(back, stimuli, layout, own)
+                for back, stimuli, masks in zip(backs, held_out, kept, strict=True)
+                for own in masks
+            ]
+        )
+        found = []
+        each = zip(self.members, kept.flatten(0, 1).cpu(), embeddings.cpu(), strict=True)
+        for member, own, (alone, ablated) in each:
+            Mask(layout, own).save(self.file(workspace, member))
+            score = partial(_score, first.data, workspace)
+            target, other = (score(rule, ablated) for rule in _TEST_SETS[member.rule])
+            found.append(
+                Searched(
+                    alone=score(member.rule, alone).accuracy,
+                    ablated={"target": target, "other": other},
+                    active=int(own.sum()),
+                    maskable=layout.size,
+                )
+            )
+        return Stacked(searched=found)
+
+    def rehearse(self, device: torch.device) -> tuple[Stacked, float]:
+        passing, seconds = self.members[0].rehearse(device)
+        return Stacked(searched=[passing] * len(self.members)), seconds * len(self.members)
+
+
+def _score(data: Data, workspace: Workspace, rule: Rule, embeddings: Tensor) -> Score:
+    task = data.problems(workspace, "validation", rule, embeddings)
+    return Score(**task.evaluate(nn.Identity()))
 
 
 class ScoreMask(Trial[Scored]):

@@ -38,11 +38,20 @@ VISION_MODELS: dict[str, Callable[[int], nn.Sequential]] = {
 LANGUAGE_MODELS = {
     "bert-small": Transformer(4, 512, 8, 2048),
     "minilm": Transformer(6, 384, 12, 1536),
-    # So narrow a network needs larger weights, or its [CLS] starts out blind to the sentence.
+    # A narrower network needs larger weights, or its [CLS] starts out blind to the sentence.
+    "bert-256": Transformer(4, 256, 8, 1024, initial_spread=0.028),
+    "bert-128": Transformer(4, 128, 4, 512, initial_spread=0.04),
     "small-bert": Transformer(3, 64, 4, 128, initial_spread=0.1),
 }
 # The grammar has few words and short sentences. Unused rows would only slow the optimiser.
 _SMALL_TABLES = {"vocab_size": 128, "max_position_embeddings": 16, "pad_token_id": None}
+
+# After a model's name: pretrained by SimCLR, or built to be modular.
+SIMCLR, MODULAR = "+simclr", "+modular"
+
+
+def shape_of(model: str) -> str:
+    return model.removesuffix(SIMCLR).removesuffix(MODULAR)
 
 
 class Architecture(Value):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from lesion.results.settings import Search
@@ -10,15 +11,17 @@ from lesion.runs.trials import Results, Trial
 from lesion.studies.subroutines.base import Pretrain, TrainBase
 from lesion.studies.subroutines.judge import Judge
 from lesion.studies.subroutines.masks import (
+    SUBROUTINE_RULES,
     Alone,
     FindMask,
+    FindMasks,
     MaskSearch,
     Network,
     ScoreMask,
     Searched,
     Sides,
 )
-from lesion.studies.subroutines.networks import Architecture
+from lesion.studies.subroutines.networks import MODULAR, SIMCLR, Architecture, shape_of
 from lesion.studies.subroutines.race import race
 from lesion.studies.subroutines.settings import Language, Settings, Vision
 from lesion.studies.subroutines.stimuli import BLOCK, Data
@@ -55,12 +58,15 @@ class Base:
 
 @dataclass(frozen=True)
 class Measurement:
-    """`grid` has the searches from which the mended reading chose."""
+    """`grid` has the searches from which the mended reading chose. If `halved`, each had half
+    the steps.
+    """
 
     reading: ReadingName
     model: str
     trial: ScoreMask
     grid: Sequence[FindMask]
+    halved: bool
 
 
 class Plan:
@@ -72,12 +78,53 @@ class Plan:
         self.measurements: list[Measurement] = []
         self.verdicts: list[tuple[str, Judge]] = []
         self.data = {task: self._data(task) for task in settings.tasks}
+        self._stacked: dict[FindMask, tuple[FindMasks, Searched]] = {}
         for data, model in itertools.product(self.data.values(), settings.models):
-            for base in self._base_models(data, model):
+            bases = self._base_models(data, model)
+            if settings.stacked and self._ready(data):
+                untrained = [_untrained(model, data, seed) for seed in range(settings.base_seeds)]
+                self._stack(untrained)
+                if len(bases) == len(untrained):
+                    self._stack([untrained[base.seed].changed(base=base) for base in bases])
+            for base in bases:
                 passed = results[base].test_accuracy >= settings.gate
                 self.bases.append(Base(model, base, passed))
                 if passed:
                     self._examine(model, base)
+
+    def searched(self, trial: FindMask) -> Searched:
+        trial = trial.changed(stack=None) if trial.stack else trial
+        return self._stacked[trial][1] if trial in self._stacked else self.results[trial]
+
+    def _found(self, trials: Iterable[FindMask]) -> list[FindMask]:
+        """Those that have their masks. A search is asked for alone only if no stack makes it."""
+        found = []
+        for trial in trials:
+            if not self.settings.stacked or trial.seed != 0:
+                found += self._done([trial])
+            elif trial in self._stacked:
+                found.append(trial)
+        return found
+
+    def _stack(self, networks: Sequence[Network]) -> None:
+        for halved, start in itertools.product(self._lengths, self.settings.starts):
+            grid = self.grid(networks[0], "a", [start], halved)
+            stack = FindMasks(
+                networks=tuple(networks),
+                start=start,
+                searches=tuple(trial.search for trial in grid),
+                penalty=grid[0].penalty,
+                items=grid[0].items,
+                compiled=self.settings.compiled,
+            )
+            if self._done([stack]):
+                each = zip(stack.members, self.results[stack].searched, strict=True)
+                self._stacked |= {member: (stack, found) for member, found in each}
+
+    @property
+    def _lengths(self) -> list[bool]:
+        """Whether a search is halved."""
+        return [False, True] if self.settings.half_length else [False]
 
     def _done(self, trials: Iterable[Some]) -> list[Some]:
         """Ask for `trials`, and return those that have their results."""
@@ -105,9 +152,9 @@ class Plan:
 
     def _base_models(self, data: Data, model: str) -> list[TrainBase]:
         settings = self.settings
-        architecture = Architecture(name=model.removesuffix("+simclr"), side=data.side)
+        architecture = Architecture(name=shape_of(model), side=data.side)
         pretraining = None
-        if isinstance(settings, Vision) and model.endswith("+simclr"):
+        if isinstance(settings, Vision) and model.endswith(SIMCLR):
             pretraining = self._pretraining(settings, architecture)
             if not self._ready(*self.data.values()) or not self._done([pretraining]):
                 return []
@@ -134,6 +181,7 @@ class Plan:
                 pretraining=pretraining,
                 logit_scale=settings.logit_scale,
                 flips=isinstance(settings, Vision) and settings.flips,
+                modular=model.endswith(MODULAR),
             )
 
         grid = itertools.product(settings.base_learning_rates, settings.base_batch_sizes)
@@ -158,7 +206,11 @@ class Plan:
         )
 
     def grid(
-        self, network: Network, rule: Literal["a", "b", "both"], starts: Sequence[int]
+        self,
+        network: Network,
+        rule: Literal["a", "b", "both"],
+        starts: Sequence[int],
+        halved: bool = False,
     ) -> list[FindMask]:
         settings = self.settings
         # Whole blocks only, so that no problem is cut in two.
@@ -170,7 +222,7 @@ class Plan:
                 rule=rule,
                 start=start,
                 search=Search(
-                    steps=settings.mask_epochs * epoch,
+                    steps=-(-settings.mask_epochs * epoch // (1 + halved)),
                     batch_size=settings.mask_batch_size,
                     learning_rate=rate,
                     damping=0,
@@ -193,7 +245,7 @@ class Plan:
 
     def _examine(self, model: str, base: TrainBase) -> None:
         settings, results = self.settings, self.results
-        untrained = Network(architecture=base.architecture, data=base.data, seed=base.seed)
+        untrained = _untrained(model, base.data, base.seed)
         trained = untrained.changed(base=base)
         if settings.pruned:
             pruning = self._best(self.grid(trained, "both", [0]), lambda t: results[t].alone)
@@ -203,25 +255,26 @@ class Plan:
             trained = trained.changed(pruning=pruning)
 
         # Ordered by network, so that a worker can keep the frozen blocks' output between trials.
-        rules: tuple[Literal["a", "b"], ...] = ("a", "b")
-        for network, rule in itertools.product((trained, untrained), rules):
-            at_full_length = {self._short(t): t for t in self.grid(network, rule, settings.starts)}
-            grid = list(at_full_length)
+        each = itertools.product((trained, untrained), SUBROUTINE_RULES, self._lengths)
+        for network, rule, halved in each:
+            whole = self.grid(network, rule, settings.starts, halved)
+            at_full_length = {self._short(trial): trial for trial in whole}
+            grid, measure = list(at_full_length), partial(self._measure, model, halved)
             if settings.race:
                 if (winner := race(grid, self._accuracies)) is None:
                     continue
                 grid = [winner]
-            if mended := self._best(grid, lambda t: mended_merit(results[t], settings.gate)):
-                self._measure("mended", model, mended, grid)
+            if len(self._found(grid)) < len(grid):
+                continue
+            mended = max(grid, key=lambda t: mended_merit(self.searched(t), settings.gate))
+            measure("mended", mended, grid)
+            if network is trained:
                 is_first = (model, base.data.task, base.seed, rule) == self._first
-                if settings.short_steps and settings.short_check and is_first and network.base:
-                    self._measure("full length", model, at_full_length[mended])
-            if network is trained and (
-                best := self._best(grid, lambda t: published_merit(results[t], settings.gate))
-            ):
-                self._measure("published", model, best)
-                control = best.changed(network=untrained, penalty=settings.penalty)
-                self._measure("published", model, control)
+                if settings.short_steps and settings.short_check and is_first:
+                    measure("full length", at_full_length[mended])
+                best = max(grid, key=lambda t: published_merit(self.searched(t), settings.gate))
+                measure("published", best)
+                measure("published", best.changed(network=untrained, penalty=settings.penalty))
         if settings.verdict_steps:
             judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
             self.verdicts += [(model, done) for done in self._done([judge])]
@@ -242,9 +295,22 @@ class Plan:
         return short.changed(penalty=penalty)
 
     def _measure(
-        self, reading: ReadingName, model: str, winner: FindMask, grid: Sequence[FindMask] = ()
+        self,
+        model: str,
+        halved: bool,
+        reading: ReadingName,
+        winner: FindMask,
+        grid: Sequence[FindMask] = (),
     ) -> None:
         seeds = range(1 if reading == "full length" else self.settings.mask_seeds)
-        found = self._done(winner.changed(seed=seed) for seed in seeds)
+        found = [
+            mask.changed(stack=self._stacked[mask][0]) if mask in self._stacked else mask
+            for mask in self._found(winner.changed(seed=seed) for seed in seeds)
+        ]
         scored = self._done(ScoreMask(found=mask) for mask in found)
-        self.measurements += [Measurement(reading, model, trial, grid) for trial in scored]
+        self.measurements += [Measurement(reading, model, trial, grid, halved) for trial in scored]
+
+
+def _untrained(model: str, data: Data, seed: int) -> Network:
+    architecture = Architecture(name=shape_of(model), side=data.side)
+    return Network(architecture=architecture, data=data, seed=seed)

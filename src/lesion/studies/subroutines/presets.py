@@ -6,7 +6,7 @@ from lesion.errors import LesionError
 from lesion.runs.trials import Results, Trial
 from lesion.studies.study import Study
 from lesion.studies.subroutines.judge import MIN_GROUPS
-from lesion.studies.subroutines.networks import LANGUAGE_MODELS, Architecture
+from lesion.studies.subroutines.networks import LANGUAGE_MODELS, Architecture, shape_of
 from lesion.studies.subroutines.plan import Plan
 from lesion.studies.subroutines.settings import Language, Settings, Vision
 from lesion.studies.subroutines.stimuli import BLOCK
@@ -34,6 +34,15 @@ _SMOKE: dict[str, Any] = {
     "penalty": 2e-6,
     "verdict_steps": 0,
 }
+_GPU: dict[str, Any] = {
+    "separate": False,
+    "mask_seeds": 1,
+    "mask_items": None,
+    "mask_batch_size": 64,
+    "half_length": True,
+    "stacked": True,
+    "compiled": True,
+}
 _SMALL_VISION = Vision(
     **_LAPTOP,
     models=("small-resnet",),
@@ -52,6 +61,9 @@ _SMALL_VISION = Vision(
     simclr_epochs=10,
     simclr_batch_size=64,
 )
+_MATCHED_VISION = _SMALL_VISION.changed(
+    matched=True, items=(4096, 384, 896), base_seeds=7, base_epochs=40
+)
 
 
 def _plan(settings: Settings, results: Results) -> list[Trial]:
@@ -66,7 +78,7 @@ def _check(settings: Settings) -> None:
                 f"a verdict needs {needed} test items; give more, or --verdict-steps 0"
             )
     for model in settings.models:
-        architecture = Architecture(name=model.removesuffix("+simclr"), side=data.side)
+        architecture = Architecture(name=shape_of(model), side=data.side)
         blocks = len(architecture.build(0, with_pretraining=True)) - 2
         if not all(-blocks <= start < blocks for start in settings.starts):
             raise LesionError(f"{model} has {blocks} blocks, so starts can't be {settings.starts}")
@@ -78,8 +90,13 @@ VISION = Study(
     {
         "smoke": Vision(**_SMOKE, tasks=("inside-contact",), models=("small-resnet",), side=32),
         "laptop": _SMALL_VISION,
-        "workstation": _SMALL_VISION.changed(
-            matched=True, items=(4096, 384, 896), base_seeds=7, base_epochs=40
+        "workstation": _MATCHED_VISION,
+        "gpu": _MATCHED_VISION.changed(
+            **_GPU,
+            models=("small-resnet", "small-resnet+modular"),
+            starts=(0, -2, -1),
+            initial_scores=(-0.05, 0, 0.05, 0.1),
+            mask_epochs=28,
         ),
         "paper": Vision(),
     },
@@ -132,10 +149,26 @@ LANGUAGE = Study(
             short_penalty=3e-7,
             verdict_steps=30,
         ),
+        "gpu": Language(
+            **_GPU,
+            tasks=("anaphora-pl", "agreement-sg"),
+            models=("bert-128", "bert-128+modular"),
+            items=(6400, 256, 800),
+            anaphora_items=(6400, 256, 800),
+            base_seeds=6,
+            base_epochs=2,
+            base_learning_rates=(4e-4,),
+            base_batch_sizes=(32,),
+            anneal=True,
+            logit_scale=4,
+            mask_epochs=36,
+        ),
         "paper": Language(),
     },
     _plan,
     summarise,
     _check,
-    lambda settings: [name for name in settings.models if name not in LANGUAGE_MODELS],
+    lambda settings: [
+        name for name in map(shape_of, settings.models) if name not in LANGUAGE_MODELS
+    ],
 )

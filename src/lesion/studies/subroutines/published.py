@@ -1,5 +1,7 @@
 """The published means, as computed from the result files of the authors' repository at 20b3b01."""
 
+from lesion.studies.subroutines.networks import MODULAR, SIMCLR
+
 # (D_sub, D_abl) for ResNet50, Wide ResNet50, ResNet50 after SimCLR, and ResNet50 pruned.
 _VISION: dict[tuple[str, str], list[tuple[float, float] | None]] = {
     ("inside-contact", "inside"): [(0.735, -0.108), (0.650, 0.017), (0.636, -0.019), None],
@@ -36,9 +38,11 @@ def published_means(
     task: str, subroutine: str, model: str, pretrained: bool, pruned: bool
 ) -> tuple[float, float] | None:
     """(D_sub, D_abl) of the paper's counterpart of this model, if it has one."""
+    if model.endswith(MODULAR):
+        return None
     if (task, subroutine) in _LANGUAGE:
         return None if pruned else _LANGUAGE[task, subroutine][pretrained]
-    variants = ["wide" in model, model.endswith("+simclr"), pruned]
+    variants = ["wide" in model, model.endswith(SIMCLR), pruned]
     if "vit" in model or sum(variants) > 1:
         return None
     return _VISION[task, subroutine][variants.index(True) + 1 if any(variants) else 0]

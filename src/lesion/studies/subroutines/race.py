@@ -62,4 +62,5 @@ def _shortened(trial: FindMask, times: int, batch_size: int) -> FindMask:
 
 
 def _heat(trial: FindMask, times: int) -> Heat:
-    return Heat(**dict(_shortened(trial, times, -(-trial.search.batch_size // 2))))
+    short = _shortened(trial, times, -(-trial.search.batch_size // 2))
+    return Heat(**{name: getattr(short, name) for name in Heat.model_fields})

@@ -13,6 +13,8 @@ from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
 
 CELL = ["model", "family", "subroutine"]
 ALPHA = 0.05
+# After the name of a reading whose searches had half the steps.
+HALVED = ", half length"
 
 
 def measurements(plan: Plan) -> list[dict[str, object]]:
@@ -20,11 +22,11 @@ def measurements(plan: Plan) -> list[dict[str, object]]:
     rows, judged = [], {judge.network: plan.results[judge] for _, judge in plan.verdicts}
     for measurement in plan.measurements:
         found, scores = measurement.trial.found, plan.results[measurement.trial]
-        network, searched = found.network, plan.results[found]
+        network, searched = found.network, plan.searched(found)
         task, family = network.data.task, family_of(network.data.task)
         subroutine = SUBROUTINES[family]["ab".index(found.rule)]
         row: dict[str, object] = {
-            "reading": measurement.reading,
+            "reading": measurement.reading + HALVED * measurement.halved,
             "model": measurement.model,
             "family": family,
             "task": task,
@@ -40,7 +42,7 @@ def measurements(plan: Plan) -> list[dict[str, object]]:
             "relation": judged[network].relation if network in judged else None,
         }
         if measurement.reading == "mended":
-            row |= ways({t: plan.results[t] for t in measurement.grid}, plan.settings.gate)
+            row |= ways({t: plan.searched(t) for t in measurement.grid}, plan.settings.gate)
         for condition, sides in scores:
             row[f"d_{condition}"] = difference(sides)
             for side, measured in sides.items():
@@ -104,8 +106,16 @@ class Reading:
 
 
 def read(table: pd.DataFrame, reading: str) -> dict[tuple[str, ...], Reading]:
-    """Published: every run, normal p. Mended: masks that do their subroutine, t, and Holm's."""
-    mended, cells = reading == "mended", {}
+    """Published: every run, normal p. Mended: masks that do their subroutine, t, and Holm's.
+
+    Holm's correction goes over one model's subroutines, so that a control costs no power.
+    """
+    by_model = (_read_model(rows, reading) for _, rows in table.groupby("model", sort=False))
+    return {cell: found for cells in by_model for cell, found in cells.items()}
+
+
+def _read_model(table: pd.DataFrame, reading: str) -> dict[tuple[str, ...], Reading]:
+    mended, cells = reading.startswith("mended"), {}
     # The strictest level that Holm's correction can ask for.
     level = ALPHA / len(table.groupby(CELL)) if mended else ALPHA
     for cell, every in table.groupby(CELL, sort=False):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lesion.studies.subroutines.networks import VISION_MODELS
+from lesion.studies.subroutines.networks import MODULAR, VISION_MODELS, shape_of
 from lesion.studies.subroutines.stimuli import BLOCK
 from lesion.value import Count, Value, added
 
@@ -50,6 +50,9 @@ class Settings(Value):
     short_check: bool = added(True)
     race: bool = added(False)
     pruned: bool = False
+    half_length: bool = added(False)
+    stacked: bool = added(False)
+    compiled: bool = added(False)
 
     verdict_steps: int = Field(default=60, ge=0)
 
@@ -64,6 +67,18 @@ class Settings(Value):
     def _is_shortened_one_way(self) -> Self:
         if self.race and self.short_steps:
             raise ValueError("a race shortens its own searches; set short_steps to 0")
+        if (self.stacked or self.half_length) and (self.race or self.short_steps):
+            raise ValueError("stacked and half_length can't go with race or short_steps")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_stacked(self) -> Self:
+        if self.separate and (self.stacked or any(MODULAR in name for name in self.models)):
+            raise ValueError("stacks and modular models need shared stimuli; set separate to false")
+        if self.stacked and self.pruned:
+            raise ValueError("pruned models can't be stacked")
+        if self.compiled and not self.stacked:
+            raise ValueError("only stacked searches can be compiled")
         return self
 
 
@@ -85,10 +100,10 @@ class Vision(Settings):
     @model_validator(mode="after")
     def _models_are_known(self) -> Self:
         for model in self.models:
-            if model.removesuffix("+simclr") not in VISION_MODELS:
+            if shape_of(model) not in VISION_MODELS:
                 raise ValueError(
                     f"there is no model {model!r}; choose from {list(VISION_MODELS)}, "
-                    "with or without '+simclr'"
+                    "with or without '+simclr' or '+modular'"
                 )
         return self
 

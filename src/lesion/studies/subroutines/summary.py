@@ -120,7 +120,7 @@ def _overlap(plan: Plan, workspace: Workspace) -> Section | None:
     )
     for measurement in plan.measurements:
         mask, network = measurement.trial.found, measurement.trial.found.network
-        if measurement.reading == "published" and network.base is not None:
+        if measurement.reading == "published" and network.base and not measurement.halved:
             found[measurement.model, network.data.task, network.seed][mask.rule].append(mask)
 
     tables = []
