@@ -204,6 +204,8 @@ def test_a_lost_prompt_and_decomposed_accents_are_pointed_out():
         read_pairs([fine, fine | {"prompt": ""}])
     with pytest.raises(LesionError, match=r"item 2: .*lacks 'prompt'"):
         read_pairs([fine, {"good": "is", "bad": "are"}])
+    with pytest.warns(LesionWarning, match="item 2: a NUL"):
+        read_pairs([fine, fine | {"good": "is\x00"}])
     with pytest.warns(LesionWarning, match="item 2: accents in decomposed form"):
         read_pairs([fine, fine | {"prompt": unicodedata.normalize("NFD", "The café")}])
 

@@ -158,3 +158,21 @@ def test_pairs_from_neighbouring_rows(tmp_path):
     assert read(tmp_path, runs, "a.txt", columns=columns).texts == ["[a / b / c]", "[d / e]"]
     with pytest.raises(LesionError, match="line 1: has no partner"):
         read(tmp_path, "True\tf\n" + runs, "a.txt", columns=columns)
+
+
+def test_a_cell_of_a_csv_file_holds_several_answers_only_as_json(tmp_path):
+    (item,) = read(tmp_path, 'question,answers\nWhy?,"[""a"", ""b""]"', "a.csv").items
+    assert (item.answers, item.rights) == (("a", "b"), 2)
+    with pytest.raises(LesionError, match="line 2: 'answers' may hold several"):
+        read(tmp_path, "question,answers\nWhy?,a; b", "a.csv")
+    pair = read(tmp_path, "more,less\n[a] b; c,[d] e", "a.csv", columns="good=more,bad=less")
+    assert pair.items[0].answers == ("[a] b; c", "[d] e")
+
+
+def test_operands_that_are_named_like_options_are_not_taken_for_them(tmp_path):
+    sums = [{"a": 3, "b": 4, "answer": 7}]
+    with pytest.raises(LesionError, match="good=answer"):
+        read(tmp_path, sums, prompt="{a} + {b} =")
+    assert read(tmp_path, sums, prompt="{a} + {b} =", columns="good=answer").texts == [
+        "3 + 4 = [7]"
+    ]

@@ -59,6 +59,7 @@ def right_options(
             raise LesionError(
                 f"{record.where}: the answer {answer[:40]!r} {problem} the options {texts}"
                 + f". {_SAY_WHICH}" * bool(meant or (answer.isdigit() and not told))
+                + f". If those aren't options, give --columns good={column}" * (not any(readings))
             )
         rights += meant
     counted = [r["index"] for r in readings if r.keys() & ways == {"index"}]

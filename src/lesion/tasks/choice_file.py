@@ -139,6 +139,8 @@ def _entries(record: Record, column: str) -> tuple[list[tuple[Any, Any]], bool]:
         return [(key, value) for key, value in cell.items() if value is not None], True
     listed = cell if isinstance(cell, list) else []
     parts = [fields_of(entry) if isinstance(entry, Mapping) else {} for entry in listed]
+    if any(part and "text" not in part for part in parts):
+        raise LesionError(f"{record.where}: one of the {column!r} has no 'text'")
     return [(p.get("text", e), _mark_in(p)) for p, e in zip(parts, listed, strict=True)], False
 
 

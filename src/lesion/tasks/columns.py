@@ -18,7 +18,7 @@ TEMPLATE = ("template", "templates", "prompt_templates")
 SUBJECT = ("subject", "sub_label")
 TWIN = ("twin", "corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt")
 GOOD = (
-    *("good", "answers", "correct_answers", "correct_answer", "correct", "answer", "output"),
+    *("good", "answers", "correct_answers", "correct_answer", "answer", "correct", "output"),
     *("target", "targets", "object", "obj_label", "attribute"),
 )
 SCORED = ("target_scores", "mc1_targets")

@@ -17,7 +17,7 @@ from lesion.tasks.columns import (
     TWIN,
     Columns,
 )
-from lesion.tasks.items import Item, default_group
+from lesion.tasks.items import Item, default_group, warn_at
 from lesion.tasks.record import Record
 from lesion.tasks.template import Template, parsed
 
@@ -168,10 +168,11 @@ class Asker:
         columns, found = self._columns, []
         for name in filter(columns.find, PASSAGE):
             column = columns.source(name)
-            if not all(
-                _lines(d.record, column).strip() in (d.questions[0] or d.answers[0]) for d in drafts
-            ):
+            texts = [(draft, _lines(draft.record, column).strip()) for draft in drafts]
+            if any(text not in (own.questions[0] or own.answers[0]) for own, text in texts):
                 found.append(columns.take(name, role="passage"))
+                bare = [draft.record.where for draft, text in texts if not text]
+                warn_at(bare, f"other rows have a {column!r}, and this one is asked without")
         return found
 
     @cached_property

@@ -75,6 +75,10 @@ def warn_of_lookalikes(items: Sequence[Item] | Sequence[Labelled]) -> None:
         "a no-break space, which looks like a space but gives other tokens",
     )
     warn_at(
+        [where for where, text in texts if "\x00" in text or "\x1b" in text],
+        "a NUL or a terminal's colour code, which can't be seen but gives tokens",
+    )
+    warn_at(
         [where for where, text in texts if not unicodedata.is_normalized("NFC", text)],
         "accents in decomposed form, which look like the usual ones but may give other tokens",
     )

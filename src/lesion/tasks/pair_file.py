@@ -12,6 +12,7 @@ from lesion.tasks.record import Record, truth_of
 
 _BLIMP_ONE_PREFIX = ("one_prefix_prefix", "one_prefix_word_good", "one_prefix_word_bad")
 _BLIMP_SENTENCES = ("sentence_good", "sentence_bad")
+_LIST_SEPARATOR = re.compile("[;|]")
 _POINTER = re.compile(r"\(?([A-Ea-e]|[0-5](\.0)?)\)?")
 
 PAIR_HEADERS = (("good", "bad"), _BLIMP_SENTENCES)
@@ -42,11 +43,14 @@ def to_pairs(records: Sequence[Record], columns: Columns, asker: Asker) -> list[
         raise columns.missing(PAIR_HEADERS[0])
     if not bads and columns.find(*GOOD) != "good":
         _refuse_pointers(records, good)
+    # A text that looks like a list is one only under a name such as "answers", and not in a pair.
+    plurals = {column for column in (*goods, *bads) if column.endswith("s")}
+    packed = plurals if form is OTHER_BAD or not bads else set()
 
     drafts = []
     for record in records:
-        rights = _answers(record, goods, lists=bool(prompted))
-        wrongs = _answers(record, bads, lists=bool(prompted), needed=form is not PART)
+        rights = _answers(record, goods, packed, lists=bool(prompted))
+        wrongs = _answers(record, bads, packed, lists=bool(prompted), needed=form is not PART)
         if form is not BAD or len(rights) > 1:
             rights, wrongs = list(dict(rights).items()), list(dict(wrongs).items())
         answers, names = map(list, zip(*rights, *wrongs, strict=True))
@@ -119,16 +123,19 @@ def _blimp(record: Record, columns: Columns, asker: Asker) -> Draft:
 
 
 def _answers(
-    record: Record, sources: Sequence[str], *, lists: bool, needed: bool = True
+    record: Record, sources: Sequence[str], packed: set[str], *, lists: bool, needed: bool = True
 ) -> list[tuple[str, str]]:
     """Each answer with its column. Only the first column must hold one."""
     found = []
     for column in sources:
         if column != sources[0] and not record.has(column):
             continue
-        # A text that looks like a list is one only under a name such as "answers".
-        plural = column.endswith("s") and needed
-        cell = record.unpacked(column) if plural else record.cell(column)
+        cell = record.unpacked(column) if column in packed else record.cell(column)
+        if column in packed and isinstance(cell, str) and _LIST_SEPARATOR.search(cell):
+            raise LesionError(
+                f"{record.where}: {column!r} may hold several answers. Give them as a list in "
+                'JSON, as in ["red", "blue"]'
+            )
         cell = cell.get("text", cell) if isinstance(cell, dict) else cell  # As in SQuAD.
         entries = cell if lists and isinstance(cell, list) else [cell]
         texts = [text for entry in entries if (text := record.spelled(entry, column)).strip()]
