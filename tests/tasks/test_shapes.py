@@ -97,6 +97,21 @@ SHAPES = {
         "",
         "Ice feels [cold]",
     ),
+    "known facts": (
+        [{"subject": "Ice", "attribute": "cold", "template": "{} is", "prompt": "Ice is very"}],
+        "",
+        "Ice is very [cold]",
+    ),
+    "EAP-IG": (
+        [{"clean": Q, "corrupted": P, "label": "ice", "corrupted_label": "sand"}],
+        "good=label,bad=corrupted_label",
+        f"{Q} [ice / sand]",
+    ),
+    "MIB": (
+        [{"prompt": Q, "choices": ABC, "answerKey": 1, "flip": {"prompt": P, "choices": ABC}}],
+        "twin=flip.prompt",
+        PLAIN,
+    ),
     "a split under a key": (
         {"data": {"dev": [{"good": "x", "bad": "y"}], "test": [{"good": "a", "bad": "b"}]}},
         "rows=data.test",
@@ -143,6 +158,8 @@ def test_with_no_header_columns_go_by_position(tmp_path, separator):
         "One, two, three, four, then? [5 / 4 / 3]",
         "Two? [2 / 1 / 3]",
     ]
+    lettered = read(tmp_path, text, "a.csv", columns=columns[9:], prompt="{1}\n{options}\n:")
+    assert lettered.texts[1] == "Two?\nA. 1\nB. 2\nC. 3\n: [B / A / C]"
     with pytest.raises(LesionError, match="position from 1"):
         read(tmp_path, text, "a.csv", columns="prompt=0,A=1,B=2,C=3,answer=4")
     header = separator.join(["prompt", "A", "B", "C", "answer"])

@@ -25,7 +25,7 @@ _BLANK = "_"
 _MARKS = ("label", "labels", "score", "correct", "is_correct")
 
 CHOICE_HEADERS = (
-    ((*PROMPT, "sentence", *OPTIONS, "option1", "choice1"), ANSWER),
+    ((*PROMPT, "sentence", *OPTIONS, "option1", "choice1"), ("answer", *ANSWER)),
     (PROMPT, (*OPTIONS, *SCORED)),
 )
 

@@ -131,7 +131,8 @@ def _under(place: str, rows: _Rows, columns: list[str], typed: tuple[Any, ...]) 
             raise LesionError(
                 f"{where}: {width} cells under {len(columns)} columns; "
                 "a cell that holds the separator must be in double quotes"
-                + ", and with no header nothing may stand above the first item" * (not typed)
+                + ", and with no header nothing may stand above the first item"
+                * (not typed)
             )
         if len(cells) < len(columns):
             raise LesionError(
