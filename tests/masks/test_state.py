@@ -55,6 +55,14 @@ def test_a_backward_pass_holds_no_float32_copy_of_a_weight():
     assert {matrix.untyped_storage().data_ptr() for matrix in matrices} <= own
 
 
+def test_a_kernel_that_reads_a_half_precision_weights_memory_is_refused():
+    model, task = planted().bfloat16(), sign_tasks(items=8)["a"]
+    model[2].register_forward_pre_hook(lambda layer, _: (layer.weight.T.data_ptr(), None)[1])
+    with pytest.raises(LesionError, match=r"kernel of its own.*model\.float"):
+        score(model, task)
+    score(model.float(), task)
+
+
 def test_copies_and_fingerprints_are_the_same_inside_frozen():
     model = build("gpt2").bfloat16()
     outside, twin = fingerprint(model), untrained_twin(model, 0).float()
@@ -127,7 +135,7 @@ def test_a_model_may_keep_an_activation():
     assert_close(export(model, ~before)(x), model.down.bias)
 
 
-@pytest.mark.parametrize("set_by", ["the old call", "the new switch"])
+@pytest.mark.parametrize("set_by", ["the old call", "the new switch", "both"])
 def test_tf32_is_off_inside_and_as_it_was_afterwards(set_by):
     backends = torch.backends
     switches = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul]
@@ -137,13 +145,22 @@ def test_tf32_is_off_inside_and_as_it_was_afterwards(set_by):
         return [switch.fp32_precision for switch in switches], cudnn, _cur_sdpa_kernel_backends()
 
     try:
-        if set_by == "the old call":
+        if set_by != "the new switch":
             torch.set_float32_matmul_precision("high")
-        else:
+        if set_by != "the old call":
             backends.fp32_precision = "tf32"
         before = state()
         with true_float32(cuda=True), repeatable_cuda(planted()):
             precisions, cudnn, kernels = state()
+            # Each of these raises if the old and the new switches disagree.
+            assert not backends.cuda.matmul.allow_tf32
+            assert not backends.cudnn.allow_tf32
+            assert torch.get_float32_matmul_precision() == "highest"
+        if set_by == "the old call":
+            assert (torch.get_float32_matmul_precision(), backends.cudnn.allow_tf32) == (
+                "high",
+                True,
+            )
         assert state() == before
         assert (before[0][0], precisions) == ("tf32", ["ieee"] * 3)
         assert (cudnn, [kernel.name for kernel in kernels]) == ((True, True), ["MATH"])

@@ -81,3 +81,31 @@ def test_an_adapter_brings_its_own_classifier(saved_model, tmp_path):
     (adapted := with_lora(base, task_type="SEQ_CLS")).save_pretrained(tmp_path)
     ids = torch.tensor([[5, 6, 7]])
     assert_close(ModelSpec(tmp_path).load("cpu")[0](ids).logits, adapted(ids).logits)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "options"),
+    [
+        (50, {"target_modules": ["wte"]}),
+        (50, {"target_modules": ["lm_head"]}),
+        (50, {"target_modules": ["wte", "lm_head", "c_fc"]}),
+        (50, {"target_modules": ["wte"], "ensure_weight_tying": True}),
+        (53, {"target_modules": ["c_fc"]}),
+        (53, {"target_modules": ["wte", "lm_head"]}),
+        (53, {"target_modules": ["c_fc"], "modules_to_save": ["wte", "lm_head"]}),
+        (53, {"target_modules": ["c_fc"], "trainable_token_indices": [50, 51, 52]}),
+    ],
+)
+def test_an_adapter_of_tied_or_added_embeddings_loads_as_peft_runs_it(
+    saved_model, tmp_path, tokens, options
+):
+    base = hf.AutoModelForCausalLM.from_pretrained(saved_model)
+    base.resize_token_embeddings(tokens, mean_resizing=False)
+    adapted = with_lora(base, **options)
+    with torch.no_grad():
+        for parameter in (p for p in adapted.parameters() if p.requires_grad):
+            parameter.normal_(0, 0.3)
+    adapted.save_pretrained(tmp_path)
+    ids = torch.tensor([[5, tokens - 1, 7]])
+    loaded = ModelSpec(tmp_path).load("cpu")[0]
+    assert_close(loaded(ids).logits, adapted(ids).logits, atol=1e-4, rtol=1e-4)

@@ -10,6 +10,7 @@ from families import WIDTH, build, logits
 from lesion import LesionError, Mask, Pairs, export, masked, score
 from lesion.masks.gating import gated
 from lesion.masks.state import frozen
+from lesion.tasks.plain import require_plain_margins
 
 # For each family: its neurons, heads and experts, as its configuration gives them.
 _DENSE, _WIDE_MLP, _MIXTURE = (48, 8, 0), (256, 8, 0), (192, 8, 8)
@@ -190,5 +191,6 @@ def margins_equal_a_plain_pass(model, kind):
         - log_probability(ids(row["prompt"]), ids(row["bad"]))
         for row in _ROWS
     ]
-    margins = torch.tensor(score(model, Pairs(_ROWS, tokenizer))["margins"])
+    margins = torch.tensor(score(model, task := Pairs(_ROWS, tokenizer))["margins"])
+    require_plain_margins(model, task)
     torch.testing.assert_close(margins, torch.stack(expected), atol=1e-3, rtol=1e-3)

@@ -1,10 +1,19 @@
+import importlib.util
 import json
+import os
+import re
 import shutil
+import weakref
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import tiny
 import torch
 import transformers as hf
+from huggingface_hub import errors
+from huggingface_hub.utils import filter_repo_objects
 from torch.testing import assert_close
 
 from lesion import LesionError
@@ -102,3 +111,89 @@ def test_a_large_half_precision_model_stays_so_and_gives_the_float32_numbers(fol
     assert model.dtype == torch.bfloat16
     with frozen(model):
         assert_close(tiny.logits(model), expected)
+
+
+def test_the_constants_of_a_half_precision_sub_model_are_float32_too(folder, monkeypatch):
+    shape = {"hidden_size": 20, "intermediate_size": 8, "num_hidden_layers": 1}
+    shape |= {"num_attention_heads": 2, "initializer_range": 0.3}
+    config = hf.Gemma3Config(
+        text_config=shape | {"vocab_size": 50, "num_key_value_heads": 1, "head_dim": 8},
+        vision_config=shape | {"image_size": 8, "patch_size": 4},
+        mm_tokens_per_image=4,
+    )
+    hf.Gemma3ForConditionalGeneration(config).bfloat16().save_pretrained(folder)
+    expected = tiny.logits(hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
+    monkeypatch.setattr("lesion.models.load.MAX_BYTES_TO_WIDEN", 0)
+    model, _ = ModelSpec(folder).load("cpu")
+    assert model.dtype == torch.bfloat16
+    with frozen(model):
+        assert_close(tiny.logits(model), expected)
+
+
+def test_a_template_that_only_a_processor_would_find_is_used(folder):
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
+    assert ModelSpec(folder).load("cpu")[1].chat_template == "{{ messages }}"
+
+
+def test_every_file_that_a_tokenizer_of_transformers_names_is_fetched(saved_model, monkeypatch):
+    asked = {}
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda _, **kwargs: asked.update(kwargs) or saved_model
+    )
+    ModelSpec("a/tokenizers").content_hash()
+    needed = {"chat_template.json", "additional_chat_templates/rag.jinja", "tekken.json"}
+    for source in Path(hf.__file__).parent.glob("models/*/tokenization_*.py"):
+        for names in re.findall(r"^VOCAB_FILES_NAMES = \{(.*?)\}", source.read_text(), re.M | re.S):
+            needed.update(re.findall(r': "([^"]+)"', names))
+    spare = {"original/model.safetensors", "consolidated.safetensors", "model.bin", "model.py"}
+    del asked["revision"]
+    assert len(needed) > 20
+    assert set(filter_repo_objects(needed | spare, **asked)) == needed
+
+
+def refusal(kind, status):
+    return kind("No.", response=Mock(status_code=status, headers={}))
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (refusal(errors.GatedRepoError, 403), "it is gated"),
+        (refusal(errors.RevisionNotFoundError, 404), "no branch, tag or commit 'step7'"),
+        (refusal(errors.RepositoryNotFoundError, 404), "no such model on the hub"),
+        (refusal(errors.HfHubHTTPError, 429), "429 .too many requests"),
+        (errors.OfflineModeIsEnabled("Offline."), "HF_HUB_OFFLINE"),
+    ],
+)
+def test_each_refusal_of_the_hub_names_its_cause(error, cause, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.HfApi.repo_info", Mock(side_effect=error))
+    with pytest.raises(LesionError, match=cause):
+        ModelSpec("a/refused", "step7").content_hash()
+
+
+@pytest.mark.skipif(importlib.util.find_spec("timm") is not None, reason="timm is installed")
+def test_a_timm_checkpoint_says_what_it_needs(folder):
+    (folder / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
+    with pytest.raises(LesionError, match="pip install timm"):
+        ModelSpec(folder).load("cpu")
+
+
+def test_a_process_lets_go_of_one_model_for_the_next(saved_model, folder):
+    model = ModelSpec(folder).load("cpu")[0]
+    model.in_a_cycle, first = [model], weakref.ref(model)
+    del model
+    ModelSpec(saved_model).load("cpu")
+    assert first() is None
+
+
+def test_a_change_is_seen_where_ctime_is_the_time_of_creation(folder, monkeypatch):
+    def as_on_windows(path, **options):
+        status = os.stat(path, **options)  # noqa: PTH116
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        return SimpleNamespace(**fields | {"st_ctime_ns": 0})
+
+    monkeypatch.setattr(Path, "stat", as_on_windows)
+    before, config = ModelSpec(folder).content_hash(), folder / "config.json"
+    config.write_text(config.read_text().replace("0.3", "0.4"))
+    os.utime(config, (1, 1))
+    assert ModelSpec(folder).content_hash().differences(before) == ["config"]

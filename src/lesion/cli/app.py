@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from lesion.cli.compare import compare
 from lesion.cli.demo import demo
 from lesion.cli.dissociate import dissociate
+from lesion.cli.doctor import doctor
 from lesion.cli.gauge import gauge
 from lesion.cli.map import map as map_skills
 from lesion.cli.prune_tokens import prune_tokens
@@ -30,7 +31,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for place, command in enumerate(
-    [dissociate, map_skills, score, demo, gauge, prune_tokens, study, report, compare]
+    [dissociate, map_skills, score, doctor, demo, gauge, prune_tokens, study, report, compare]
 ):
     app.command(command, sort_key=place)  # type: ignore[call-overload]
 

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from lesion.runs.compute import Compute
 
-Device = Annotated[str, Parameter(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Parameter(help="auto, cpu, mps, cuda or cuda:N.")]
 Out = Annotated[Path, Parameter(help="The run folder. Running again resumes it.")]
 
 

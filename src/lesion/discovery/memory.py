@@ -11,9 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lesion.masks.state import diverted
+from lesion.devices import is_out_of_memory, room_on
+from lesion.errors import LesionError
+from lesion.masks.state import devices_of, diverted
 
-# The budget is this share of the weights, and at least this much.
+# On the CPU, the budget is this share of the weights, and at least this much.
 SHARE_OF_WEIGHTS = 0.15
 LEAST_BYTES = 2**28
 
@@ -41,12 +43,15 @@ class _OverBudget(Exception):
 class Backward:
     """When a `Mean` goes over the budget, it and all later ones are taken in smaller batches.
 
-    If one item is still too much, the model's blocks are checkpointed.
+    If one item is still too much, the model's blocks are checkpointed. On a GPU the budget follows
+    the free memory, and running out of it counts as going over.
     """
 
     def __init__(self, model: nn.Module) -> None:
         weights = sum(parameter.nbytes for parameter in model.parameters())
-        self._model, self._budget = model, max(LEAST_BYTES, SHARE_OF_WEIGHTS * weights)
+        room = room_on(devices_of(model))
+        self._model, self._on_gpu = model, room is not None
+        self._budget = room or max(LEAST_BYTES, SHARE_OF_WEIGHTS * weights)
         self._counting = True
         self.batch_size: int | None = None
         self.checkpointing = False
@@ -59,13 +64,22 @@ class Backward:
             with within():
                 _backward(term(self._model))
             return
-        left = term.items
+        left, backward = term.items, _all_or_nothing if self._on_gpu else _backward
         while len(left):
             batch = left[: self.batch_size]
             try:
                 with within(), _checkpointed(self._model) if self.checkpointing else nullcontext():
-                    _backward(self._forward(term, batch) * (len(batch) / len(term.items)))
-            except _OverBudget:
+                    backward(self._forward(term, batch) * (len(batch) / len(term.items)))
+            except (_OverBudget, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and not (
+                    self._on_gpu and is_out_of_memory(error)
+                ):
+                    raise
+                if len(batch) == 1 and self.checkpointing:
+                    raise LesionError(
+                        "the GPU has too little free memory for the gradient of even one item. "
+                        "Free some, use shorter items, or give --device cpu"
+                    ) from error
                 self.batch_size = max(1, len(batch) // 2)
                 if len(batch) == 1:
                     self.checkpointing, self._counting = True, False
@@ -106,6 +120,23 @@ class Backward:
 def _backward(loss: Tensor) -> None:
     if loss.requires_grad:  # A task may use none of the sites.
         loss.backward()
+
+
+def _all_or_nothing(loss: Tensor) -> None:
+    """A backward pass that fails halfway has reached some leaves, and a retry would add to them."""
+    leaves, seen, nodes = [], set(), [loss.grad_fn]
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            leaves += [node.variable] if hasattr(node, "variable") else []
+            nodes += [earlier for earlier, _ in node.next_functions]
+    before = [None if leaf.grad is None else leaf.grad.clone() for leaf in leaves]
+    try:
+        _backward(loss)
+    except RuntimeError:
+        for leaf, gradient in zip(leaves, before, strict=True):
+            leaf.grad = gradient
+        raise
 
 
 def _unpack(packed: tuple[Tensor, int]) -> Tensor:

@@ -67,7 +67,7 @@ def gauge_file(
     started = time.monotonic()
     records = read_records(file, [["text"], ["prompt"], *PAIR_HEADERS])
     texts, pinned = [_text(record) for record in records], PinnedModel.of(spec)
-    model, tokenizer = pinned.load(home_device(compute))
+    model, tokenizer = pinned.load(home_device(compute, pinned.spec.weight_bytes()))
     layers, places = layer_names(model), [record.where for record in records]
     if len(texts) * len(layers) > MAX_ROWS:
         raise LesionError(f"{file}: items times layers is over the limit of {MAX_ROWS:,}")

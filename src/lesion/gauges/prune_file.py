@@ -83,7 +83,7 @@ def prune_file(
     """One line of JSON for each chain, in order, as it is ready. With `out`, they are saved too."""
     started, records = time.monotonic(), read_records(file, [COLUMNS])
     texts, pinned = [_parts(record) for record in records], PinnedModel.of(spec)
-    model, tokenizer = pinned.load(home_device(compute))
+    model, tokenizer = pinned.load(home_device(compute, pinned.spec.weight_bytes()))
     trials = []
     for parts, record in zip(texts, records, strict=True):
         tokenised(model, tokenizer, parts, record.where)  # To refuse a chain before the long work.

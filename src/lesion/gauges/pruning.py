@@ -17,7 +17,7 @@ from lesion.masks.state import device_of, frozen
 from lesion.tasks.batching import Tokens
 from lesion.tasks.language import Term, summed
 from lesion.tasks.passes import traits_of
-from lesion.tasks.vocabulary import start_token
+from lesion.tasks.vocabulary import after, start_tokens
 
 Objective = Literal["joint", "answer"]
 
@@ -64,8 +64,7 @@ def tokenised(model: nn.Module, tokenizer: Any, parts: Sequence[str], where: str
     )
     ids, ends = tuple(found["input_ids"]), [end for _, end in found["offset_mapping"]]
     one, two = np.searchsorted(ends, [len(parts[0]), len(parts[0]) + 1 + len(parts[1])], "right")
-    start = () if ids[:1] == (start_token(tokenizer),) else (start_token(tokenizer),)
-    chain = Chain(start + ids[:one], ids[one:two], ids[two:])
+    chain = Chain(after(start_tokens(tokenizer), ids[:one]), ids[one:two], ids[two:])
     if not 0 < len(chain.reasoning) <= MAX_TOKENS or not chain.answer:
         raise LesionError(
             f"{where}: the reasoning has {len(chain.reasoning)} tokens and the answer "
@@ -153,4 +152,4 @@ def _scored(
     logits = output.logits[0].float()
     logits -= logits.amax(dim=1, keepdim=True)
     chosen = logits.gather(1, ids[:, 1:][read][:, None])[:, 0]
-    return (chosen - logits.exp_().sum(dim=1).log()).double().split(counts), output
+    return (chosen - logits.exp_().sum(dim=1).log()).cpu().double().split(counts), output

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lesion.devices import in_float64
+
 # Each gauge, and whether a higher value means sparser.
 GAUGES = {
     "l1": False,
@@ -23,7 +25,7 @@ def sparsity_of(vectors: Tensor) -> dict[str, Tensor]:
     >>> float(sparsity_of(torch.tensor([0.0, -3.0, 0.0, 0.0]))["gini"])
     0.75
     """
-    sizes = vectors.double().abs().sort(dim=-1).values
+    sizes = in_float64(vectors).abs().sort(dim=-1).values
     width, l1, energy = sizes.shape[-1], sizes.sum(dim=-1), sizes.square().sum(dim=-1)
     ranks = torch.arange(1, width + 1, device=sizes.device)
     threshold = sizes.mean(dim=-1) + sizes.std(dim=-1, correction=0)

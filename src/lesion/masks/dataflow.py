@@ -8,9 +8,11 @@ import itertools
 import re
 import warnings
 from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from torch import fx, nn
 
+from lesion.masks.norms import per_channel_tensors, silencing_cuts
 from lesion.masks.sites import (
     CHANNEL_NORMS,
     CONVOLUTIONS,
@@ -87,12 +89,18 @@ def _channels(model: nn.Module, convolution: str, norm: str | None) -> Iterator[
         site = channel_site(model, convolution, norm)
         if site.modules == (norm,):
             yield site
+    elif norm != _UNNAMED_NORM:
+        layers = map(model.get_submodule, (norm, convolution))
+        if (cuts := silencing_cuts(norm, *layers)) is not None:
+            site = channel_site(model, convolution, None)
+            yield replace(site, cuts=site.cuts + cuts, modules=(norm,)) if cuts else site
 
 
 def _is_norm(module: nn.Module) -> bool:
     is_leaf = not any(module.children())
     named_so = is_leaf and _CENTRING_NORM.search(type(module).__name__) is not None
-    return named_so or isinstance(module, (*CHANNEL_NORMS, nn.LayerNorm))
+    built_so = not isinstance(module, (*CONVOLUTIONS, nn.Linear)) and per_channel_tensors(module)
+    return named_so or bool(built_so) or isinstance(module, (*CHANNEL_NORMS, nn.LayerNorm))
 
 
 def _is_hub_model(module: nn.Module) -> bool:

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from lesion.errors import LesionError
+
 HALF = (torch.float16, torch.bfloat16)
 
 # A matrix is widened this many entries at a time: a readout alone can be a fifth of the model.
@@ -35,7 +37,21 @@ def widened(model: nn.Module) -> Iterator[None]:
                     if tensor is not None and tensor.dtype in HALF:
                         slots[name] = stand_ins.setdefault(id(tensor), _stand_in(tensor))
                         undo.callback(_put_back, module, slots, name, tensor)
-        yield
+        try:
+            yield
+        except RuntimeError as error:
+            if not is_empty_weight(error):
+                raise
+            raise LesionError(
+                f"a layer of this half-precision {type(model).__name__} has a kernel of its own, "
+                "which can't compute in float32 from such weights. Pass `model.float()`, or load "
+                "the model without that kernel's package"
+            ) from error
+
+
+def is_empty_weight(error: BaseException) -> bool:
+    """Whether code outside torch's operators tried to read a widened weight's memory."""
+    return isinstance(error, RuntimeError) and "Cannot access data pointer" in str(error)
 
 
 def stored(tensor: Tensor) -> Tensor:
@@ -71,6 +87,8 @@ class Widened(Tensor):
                 device=half.device,
             )
         wide.half_precision = half
+        # It has no memory of its own, so a kernel that took its address would read nothing.
+        torch._C._set_throw_on_mutable_data_ptr(wide)
         return wide
 
     @classmethod

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from lesion.devices import has_float64
 from lesion.errors import LesionError
 from lesion.masks.precision import HALF, widened
 
@@ -18,6 +19,11 @@ Model = TypeVar("Model", bound=nn.Module)
 
 def device_of(model: nn.Module) -> torch.device:
     return next((parameter.device for parameter in model.parameters()), torch.device("cpu"))
+
+
+def devices_of(model: nn.Module) -> list[torch.device]:
+    """Several, for a model that is spread over GPUs."""
+    return list(dict.fromkeys(p.device for p in model.parameters())) or [torch.device("cpu")]
 
 
 def require_loaded(model: nn.Module) -> None:
@@ -48,7 +54,7 @@ def frozen(model: nn.Module) -> Iterator[None]:
         model.eval()
         devices = {parameter.device.type for parameter in model.parameters()}
         undo.enter_context(true_float32(cuda="cuda" in devices))
-        for device in filter(torch.is_autocast_enabled, devices & {"cpu", "cuda"}):
+        for device in filter(torch.is_autocast_enabled, devices & {"cpu", "cuda", "mps"}):
             undo.enter_context(torch.autocast(device, enabled=False))
         if "cuda" in devices:
             undo.enter_context(repeatable_cuda(model))
@@ -66,11 +72,35 @@ def true_float32(cuda: bool) -> Iterator[None]:
     if cuda:
         switches += [backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     with ExitStack() as undo:
+        level = _read(torch.get_float32_matmul_precision)
         for switch in switches:  # Parents first, so that one that only inherits is left alone.
             if (earlier := switch.fp32_precision) not in ("ieee", "none"):
                 undo.callback(setattr, switch, "fp32_precision", earlier)
                 switch.fp32_precision = "ieee"
+
+        def about_to_overwrite(*parts: Any) -> None:
+            for part in parts:
+                undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
+
+        # Torch has older switches too, and raises wherever it finds the two kinds at odds.
+        readable = _read(lambda: backends.cuda.matmul.allow_tf32) is not None
+        if cuda and not (readable and _read(torch.get_float32_matmul_precision) == "highest"):
+            about_to_overwrite(backends.cuda.matmul, backends.mkldnn.matmul)
+            undo.callback(torch.set_float32_matmul_precision, level or "high")
+            torch.set_float32_matmul_precision("highest")
+        if cuda and _read(lambda: backends.cudnn.allow_tf32) is None:
+            about_to_overwrite(backends.cudnn.conv, backends.cudnn.rnn)
+            undo.callback(setattr, backends.cudnn, "allow_tf32", True)
+            backends.cudnn.allow_tf32 = False
+            backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "ieee"
         yield
+
+
+def _read(switch: Callable[[], Any]) -> Any:
+    try:
+        return switch()
+    except RuntimeError:
+        return None
 
 
 @contextmanager
@@ -116,7 +146,11 @@ class _DetachingCopies(TorchFunctionMode):
 
 def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """`values` as a tensor on `device`, without making the host wait for a GPU's queue."""
-    return torch.as_tensor(values).to(device, dtype, non_blocking=device.type != "cpu")
+    tensor = torch.as_tensor(values)
+    if (dtype or tensor.dtype) == torch.float64 and not has_float64(device):
+        dtype = torch.float32
+    # Only CUDA has read its source by the time such a copy returns, and orders what follows.
+    return tensor.to(device, dtype, non_blocking=device.type == "cuda")
 
 
 @contextmanager

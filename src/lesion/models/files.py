@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lesion.errors import LesionError
+from lesion.models.download import downloaded
 from lesion.value import Value
 
 _WEIGHTS = ("*.safetensors",)
@@ -16,7 +17,12 @@ _CONFIG = ("config.json", "adapter_config.json")
 _TOKENIZER = (
     *("tokenizer*", "vocab*", "merges.txt", "*.model", "*.spm", "*.codes", "chat_template.*"),
     *("special_tokens_map.json", "added_tokens.json", "*processor_config.json"),
+    *("*_vocab.json", "*.tokenizer", "*.tiktoken", "tekken.json", "dict.txt", "normalizer.json"),
+    *("byte_maps.json", "emoji.json", "word_*.json", "additional_chat_templates/*.jinja"),
 )
+_ALSO_WANTED = ("*.safetensors.index.json", "generation_config.json")
+
+Stamp = tuple[Path, int, int, int, int]
 
 
 class ModelHash(Value):
@@ -46,7 +52,10 @@ class ModelFiles(NamedTuple):
             weights=checksum(_WEIGHTS), tokenizer=checksum(_TOKENIZER), config=checksum(_CONFIG)
         )
 
-    def stamps(self) -> tuple[tuple[Path, int, int], ...]:
+    def weight_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self._matching(_WEIGHTS))
+
+    def stamps(self) -> tuple[Stamp, ...]:
         """What changes when any of the files is written again."""
         return tuple(map(_stamp, self._matching((*_WEIGHTS, *_CONFIG, *_TOKENIZER))))
 
@@ -79,30 +88,13 @@ def _folder(name: str, revision: str | None) -> Path:
         return folder
     if name.startswith(("/", ".", "~")):
         raise LesionError(f"can't load the model {name!r}: no such folder")
-    return _downloaded(name, revision)
+    return downloaded(name, revision, (*_WEIGHTS, *_CONFIG, *_TOKENIZER, *_ALSO_WANTED))
 
 
-@functools.cache
-def _downloaded(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    wanted = [
-        *_WEIGHTS,
-        *_CONFIG,
-        *_TOKENIZER,
-        "*.safetensors.index.json",
-        "generation_config.json",
-    ]
-    # Subfolders and "consolidated" files hold the same weights again, for other libraries.
-    unwanted = ["*/*", "consolidated*"]
-    return Path(
-        snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted)
-    )
-
-
-def _stamp(path: Path) -> tuple[Path, int, int]:
+def _stamp(path: Path) -> Stamp:
+    """A copy may keep its source's `mtime`, and on Windows `ctime` is when the file was made."""
     status = path.stat()
-    return path.resolve(), status.st_size, status.st_ctime_ns
+    return path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 @functools.cache

@@ -39,7 +39,7 @@ class ModelSpec(Value):
         its float32 numbers inside `frozen`. A process keeps the last model that it loaded, and
         every caller gets that one object, so don't change it.
         """
-        from lesion.devices import choose_device
+        from lesion.devices import choose_device, release_memory
         from lesion.models.load import load_files
 
         target = choose_device(device)
@@ -47,9 +47,16 @@ class ModelSpec(Value):
             files = find_files(self.name, self.revision)
             key = (self, target, files.stamps())
             if key not in _LAST_LOADED:
-                _LAST_LOADED.clear()
+                if _LAST_LOADED:
+                    _LAST_LOADED.clear()
+                    release_memory()
                 _LAST_LOADED[key] = load_files(files, self.name, target)
         return _LAST_LOADED[key]
+
+    def weight_bytes(self) -> int:
+        """The size of its weights' files, without loading the model."""
+        with loading(self.name):
+            return find_files(self.name, self.revision).weight_bytes()
 
     def content_hash(self) -> ModelHash:
         """Checksums of the weights, the tokenizer and the config, without loading the model."""

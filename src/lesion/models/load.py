@@ -1,5 +1,8 @@
 """Load a model's files as the kind that it was saved as, and refuse what would load wrongly."""
 
+import copy
+import importlib.util
+import json
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -15,6 +18,7 @@ from lesion.errors import LesionError
 from lesion.masks.precision import HALF
 from lesion.models.adapter import Adapter
 from lesion.models.files import ModelFiles
+from lesion.models.placement import placed
 
 # Half-precision weights of more bytes than this stay so. Fewer run quicker as a float32 copy.
 MAX_BYTES_TO_WIDEN = 2**29
@@ -27,6 +31,7 @@ def load_files(
     files: ModelFiles, name: str, device: torch.device, *, language_only: bool = False
 ) -> tuple[nn.Module, Any]:
     """The model and its processor. `name` is what the user called it."""
+    _require_timm_if_needed(files.model, name)
     config = hf.AutoConfig.from_pretrained(files.model, **_LOCAL)
     if not all(any(folder.glob("*.safetensors")) for folder in filter(None, files)):
         raise LesionError(
@@ -46,14 +51,21 @@ def load_files(
     if dtype in HALF:
         _compute_buffers_in_float32(model)
     model.name_or_path = model.config.name_or_path = name
-    return model.to(device).eval(), _processor(files, name, auto)
+    return placed(model, name, device).eval(), _processor(files, name, auto)
+
+
+def _require_timm_if_needed(folder: Path, name: str) -> None:
+    config = folder / "config.json"
+    of_timm = config.is_file() and "pretrained_cfg" in json.loads(config.read_bytes())
+    if of_timm and importlib.util.find_spec("timm") is None:
+        raise LesionError(f"{name} is a timm checkpoint: `pip install timm` first")
 
 
 def _auto_class(config: Any) -> Any:
     saved_as = "".join(config.architectures or ())
     if "ForSequenceClassification" in saved_as:
         return hf.AutoModelForSequenceClassification
-    if "ForImageClassification" in saved_as:
+    if "ForImageClassification" in saved_as or config.model_type == "timm_wrapper":
         return hf.AutoModelForImageClassification
     return _language_class(config)
 
@@ -136,10 +148,19 @@ def _compute_buffers_in_float32(model: Any) -> None:
         )
 
     with register_module_parameter_registration_hook(weightless):
-        exact = type(model)(model.config)
+        exact = type(model)(_in_float32(copy.deepcopy(model.config)))
     for name in rounded:
         owner, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(owner), attribute, exact.get_buffer(name))
+
+
+def _in_float32(config: Any) -> Any:
+    """A part of a model, such as the language model beside an image encoder, has its own type."""
+    config.dtype = torch.float32
+    for part in vars(config).values():
+        if isinstance(part, hf.PreTrainedConfig):
+            _in_float32(part)
+    return config
 
 
 def _processor(files: ModelFiles, name: str, auto: Any) -> Any:
@@ -152,4 +173,8 @@ def _processor(files: ModelFiles, name: str, auto: Any) -> Any:
     tokenizer = hf.AutoTokenizer.from_pretrained(folder, **_LOCAL)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise LesionError(f"{name} has no tokenizer; save one beside the model")
+    # A model that also reads images may keep its template where only its processor looks.
+    for path in (each / "chat_template.json" for each in (folder, files.model)):
+        if not tokenizer.chat_template and path.is_file():
+            tokenizer.chat_template = json.loads(path.read_bytes()).get("chat_template")
     return tokenizer

@@ -17,7 +17,7 @@ class Compute(Value):
     cluster
         The address of a Dask scheduler whose workers can reach the run folder.
     device
-        auto, cpu, cuda or cuda:N.
+        auto, cpu, mps, cuda or cuda:N.
     """
 
     workers: Count | None = None

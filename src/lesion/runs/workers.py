@@ -20,7 +20,7 @@ from typing import Any, Protocol
 import psutil
 import torch
 
-from lesion.devices import choose_device
+from lesion.devices import choose_device, needs_several_gpus
 from lesion.errors import LesionError
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Record, Trial, Workspace
@@ -39,17 +39,20 @@ class Workers(Protocol):
         """Stop at once. A trial that is cut short resumes in the next run."""
 
 
-def own_device(name: str, worker: int = 0) -> torch.device:
-    """The device of a worker. Local workers spread over the GPUs."""
+def own_device(name: str, worker: int | None = None) -> torch.device:
+    """Several local workers spread over the GPUs. One alone may spread its model over them."""
     device = choose_device(name)
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", worker % torch.cuda.device_count())
-    return device
+    if device.type != "cuda" or device.index is not None or worker is None:
+        return device
+    return torch.device("cuda", worker % torch.cuda.device_count())
 
 
-def home_device(compute: Compute) -> torch.device:
-    """Where the caller loads a model before a run. It leaves a GPU to a worker that needs it."""
-    alone = compute.cluster is None and count_workers(compute) == 1
+def home_device(compute: Compute, weights: int = 0) -> torch.device:
+    """Where the caller loads a model before a run. It leaves a GPU to a worker that needs it.
+
+    `weights` is the model's size in bytes.
+    """
+    alone = compute.cluster is None and count_workers(compute, weights) == 1
     return own_device(compute.device) if alone else torch.device("cpu")
 
 
@@ -63,10 +66,12 @@ def count_workers(compute: Compute, bytes_per_worker: int = 0) -> int:
     if compute.workers is not None:
         return compute.workers
     device = choose_device(compute.device)
-    if device.type == "cuda":
-        places = torch.cuda.device_count() if device.index is None else 1
-    else:
+    if device.type == "cpu":
         places = torch.get_num_threads()
+    elif device == torch.device("cuda") and not needs_several_gpus(bytes_per_worker):
+        places = torch.cuda.device_count()
+    else:
+        places = 1
     return max(1, min(places, _free_bytes() // max(1, bytes_per_worker)))
 
 

@@ -144,6 +144,14 @@ class Choices:
     def tokenizer(self) -> Any:
         return self._tokenizer
 
+    @property
+    def options(self) -> ItemOptions:
+        return self._options
+
+    def encoded(self, model: nn.Module, row: int) -> list[Encoded]:
+        """The tokens of each of an item's options, the right ones first."""
+        return self._encoded(model, row)[1]
+
     def with_items(self, items: Sequence[Item]) -> Choices:
         """Other items, put to the model in the same way."""
         return Choices(items, self._tokenizer, **self._options.wording)
@@ -152,7 +160,7 @@ class Choices:
         """An item as `model` reads it, token by token, with the scored tokens in brackets."""
         item = self._items[row]
         lines = [item.where]
-        for number, option in enumerate(self._encoded(model, row)[1]):
+        for number, option in enumerate(self.encoded(model, row)):
             tokens = [repr(text) for text in readable(self._tokenizer, option.tokens)]
             words = [f"[{text}]" if at in option.scored else text for at, text in enumerate(tokens)]
             if option.source:

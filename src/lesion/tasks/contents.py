@@ -23,5 +23,5 @@ def input_digest(item: Any) -> str:
     """Of a tensor, or of a mapping of tensors."""
     digest = hashlib.sha256()
     for part in tensors_of(item):
-        digest.update(part.double().numpy(force=True).tobytes())
+        digest.update(part.cpu().double().numpy(force=True).tobytes())
     return digest.hexdigest()[:16]

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from lesion.devices import is_out_of_memory
 from lesion.masks.state import device_of, sent
 from lesion.tasks.batching import Batch, Exchange, Tokens
+from lesion.tasks.budget import shrink
 from lesion.tasks.passes import batches, final_states, logits_of, readout_of, traits_of
 
 # A masked model reads a copy of the text for each token, so not all of them can be held at once.
@@ -58,16 +60,32 @@ def _totals(
     model: nn.Module, by_input: dict[Tokens | Exchange, list[tuple[int, Term]]], count: int
 ) -> Tensor:
     totals = torch.zeros(count, device=device_of(model))
-    for batch in batches(model, by_input):
-        # The terms of each distribution that a sum reads.
-        reads: dict[tuple[int, int], list[Term]] = defaultdict(list)
-        for inputs, places in batch.places.items():
-            for index, term in by_input[inputs]:
-                reads[index, places[term.position]].append(term)
-        values = _read(model, batch, [place for _, place in reads], list(reads.values()))
-        owners = sent([index for index, _ in reads], totals.device)
-        totals = totals.index_put((owners,), values.to(totals.device), accumulate=True)
+    left, differentiating = dict(by_input), torch.is_grad_enabled()
+    while left:
+        try:
+            for batch in batches(model, list(left)):
+                totals = totals.index_put(*_added(model, batch, left), accumulate=True)
+                for inputs in batch.places:
+                    del left[inputs]
+        except RuntimeError as error:
+            # With gradients, earlier batches still hold their memory, so the caller takes fewer.
+            if differentiating or not is_out_of_memory(error) or not shrink(model):
+                raise
     return totals
+
+
+def _added(
+    model: nn.Module, batch: Batch, by_input: dict[Tokens | Exchange, list[tuple[int, Term]]]
+) -> tuple[tuple[Tensor], Tensor]:
+    """Which sums the batch adds to, and what."""
+    # The terms of each distribution that a sum reads.
+    reads: dict[tuple[int, int], list[Term]] = defaultdict(list)
+    for inputs, places in batch.places.items():
+        for index, term in by_input[inputs]:
+            reads[index, places[term.position]].append(term)
+    values = _read(model, batch, [place for _, place in reads], list(reads.values()))
+    device = device_of(model)
+    return (sent([index for index, _ in reads], device),), values.to(device)
 
 
 class _Logits:

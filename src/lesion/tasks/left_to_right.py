@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lesion.errors import LesionError
 from lesion.tasks.batching import Exchange, Tokens, common_length
+from lesion.tasks.decoder_start import decoder_start, target_language, writing_in
 from lesion.tasks.items import Item
 from lesion.tasks.joins import Parts
 from lesion.tasks.language import AnyOf, Term
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.scorers import Encoded, Scorer, Texts
-from lesion.tasks.vocabulary import after, start_token, tokenised, word_ends
+from lesion.tasks.vocabulary import after, start_tokens, tokenised, word_ends
 
 _SENTINEL = "<extra_id_0>"
 
@@ -73,13 +73,13 @@ def _next_tokens(option: Encoded, others: list[Encoded]) -> Iterator[int]:
 
 
 class Causal(_LeftToRight):
-    """Prompt and answer are tokenised as one text, after one start token."""
+    """Prompt and answer are tokenised as one text, after the start."""
 
     def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]:
         name = self._options.start
         # A chat template brings whatever start its model was trained with.
         none = name == "none" or (name is None and self._options.chat)
-        start = () if none else (start_token(self._tokenizer, name),)
+        start = () if none else start_tokens(self._tokenizer, name)
         texts = list(map(_read_in_order, items, texts))
         every = (text for own in texts for parts in own for text in (parts.given, parts.text))
         tokens = tokenised(self._tokenizer, every)
@@ -123,13 +123,8 @@ class EncoderDecoder(_LeftToRight):
 
     def __init__(self, model: Any, tokenizer: Any, options: ItemOptions) -> None:
         super().__init__(model, tokenizer, options)
-        self._refuse("start")
-        # The decoder's start, and whatever the tokenizer puts before a target, such as a language.
-        target = tokenizer(text_target="a", return_special_tokens_mask=True)
-        labels, before = target["input_ids"], target["special_tokens_mask"].index(0)
-        if (first := getattr(model.config, "decoder_start_token_id", None)) is None:
-            first = int(model.prepare_decoder_input_ids_from_labels(torch.tensor([labels]))[0, 0])
-        self._start = after((first,), tuple(labels[:before]))
+        self._language = target_language(model, tokenizer, options.start)
+        self._start = decoder_start(model, tokenizer, self._language)
 
     def _encode(self, items: Sequence[Item], texts: list[Texts]) -> Iterator[list[Encoded]]:
         asked = [
@@ -138,7 +133,8 @@ class EncoderDecoder(_LeftToRight):
         prompts = (source for own in asked for source, _ in own)
         sources = tokenised(self._tokenizer, prompts, special=not self._options.chat)
         every = (text for own in asked for _, parts in own for text in (parts.given, parts.text))
-        targets = tokenised(self._tokenizer, every)
+        with writing_in(self._tokenizer, self._language):
+            targets = tokenised(self._tokenizer, every, targets=True)
         for item, own in zip(items, asked, strict=True):
             if not item.prompt or not all(sources[source] for source, _ in own):
                 raise LesionError(f"{item.where}: an encoder-decoder needs a prompt to encode")

@@ -23,6 +23,12 @@ class Masked(Scorer):
         if tokenizer.mask_token_id is None or not tokenizer.is_fast:
             raise LesionError("a masked language model needs a fast tokenizer with a mask token")
         self._mask = tokenizer.mask_token_id
+        for name, values in tokenizer("a").items():
+            if name not in ("input_ids", "attention_mask") and any(values):
+                raise LesionError(
+                    f"{type(model).__name__} needs its tokenizer's {name} beside the tokens, "
+                    "which pairs and choices can't give it"
+                )
 
     def _difference(self, right: Encoded, wrong: Encoded) -> list[Term]:
         signed = ((right, right.weight), (wrong, -wrong.weight))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.devices import in_float64
 from lesion.errors import LesionError
 from lesion.masks.state import frozen, sent
 from lesion.tasks.contents import digest_of, input_digest
@@ -154,7 +155,7 @@ class OddOneOut:
         passes = np.array_split(distinct, -(-len(distinct) // _STIMULI_PER_PASS))
         embeddings = torch.cat([self._encode(model, items.tolist()) for items in passes])
         # Ablated embeddings often all but collapse, and the answer then rests on tiny differences.
-        unit = nn.functional.normalize(embeddings.double(), dim=1)
+        unit = nn.functional.normalize(in_float64(embeddings), dim=1)
         four = sent(places.reshape(-1, 4), unit.device)
         return -(unit @ unit.T)[four[:, :, None], four[:, None]].sum(dim=2)
 

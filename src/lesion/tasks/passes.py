@@ -3,30 +3,34 @@
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
+from lesion.devices import is_out_of_memory
 from lesion.errors import LesionError
+from lesion.masks.precision import is_empty_weight
 from lesion.masks.state import device_of, frozen, sent
 from lesion.tasks.batching import (
     Batch,
     Exchange,
     Tokens,
     as_trees,
-    budget_for,
     padded,
     padded_exchanges,
 )
+from lesion.tasks.budget import budget_of
 from lesion.tasks.replay import named_pass
 
 Kind = Literal["causal", "masked", "encoder-decoder"]
 
-# Their attention obeys any mask and position that it is given. A short trial can't establish that
-# for others, since a window or a change of scale may set in only further on.
-_TAKE_TREES = ("GPT2LMHeadModel", "GPTNeoXForCausalLM", "LlamaForCausalLM")
+# Their attention obeys any mask and position at any length, so a short trial is enough.
+_NO_WINDOW = ("GPT2LMHeadModel", "GPTNeoXForCausalLM", "LlamaForCausalLM")
+# A smaller tree would hold too few items to be worth a pass.
+_SMALLEST_TREE = 32
 # As a share of the largest logit. Rounding in float32 stays well below it.
 _ROUNDING = 2e-5
 
@@ -38,9 +42,10 @@ class Traits:
     context: int | None
     # The logits are a plain linear layer's output, so single ones can be computed on their own.
     linear_readout: bool
-    # Padding, or packing into trees, left the logits as they were.
+    # Padding left the logits as they were.
     pads: bool = True
-    packs: bool = False
+    # So did packing shared prefixes into a tree of up to so many tokens.
+    packs: int = 0
 
     def require_fit(self, where: str, tokens: Tokens) -> None:
         require_fits(where, tokens, self.context, self.vocabulary)
@@ -62,10 +67,13 @@ def batches(model: nn.Module, inputs: Iterable[Any]) -> Iterator[Batch]:
 
 
 def _batches(model: Any, traits: Traits, inputs: Iterable[Any]) -> Iterator[Batch]:
-    budget = budget_for(device_of(model))
+    budget = budget_of(model)
     if traits.packs and model.config._attn_implementation in ("eager", "sdpa"):
-        dtype = next(model.parameters()).dtype
-        return as_trees(inputs, dtype, budget, model.config.max_position_embeddings)
+        dtype, inputs = next(model.parameters()).dtype, list(inputs)
+        short = [tokens for tokens in inputs if len(tokens) < traits.packs]
+        long = [tokens for tokens in inputs if len(tokens) >= traits.packs]
+        trees = as_trees(short, dtype, budget, traits.packs)
+        return chain(trees, _batches(model, replace(traits, packs=0), long))
     arrange = padded_exchanges if traits.kind == "encoder-decoder" else padded
     return arrange(inputs, budget if traits.pads else budget._replace(padding=0))
 
@@ -149,7 +157,8 @@ def _probe(model: nn.Module) -> Traits:
     if (reads := getattr(model, "main_input_name", "input_ids")) != "input_ids":
         raise LesionError(f"{needed}, and {name} reads {reads}")
     kind: Kind = "masked" if _is_masked_model(model) else "causal"
-    two: list[Any] = [(2, 3), (2, 4)]
+    # A masked model may pool its tokens, and then fails on very few.
+    two: list[Any] = [(2, *[3] * (6 if kind == "masked" else 0), last) for last in (3, 4)]
     if getattr(config, "is_encoder_decoder", False):
         kind, two = "encoder-decoder", [Exchange((2, 3), tokens) for tokens in two]
     (batch,) = _batches(model, Traits(kind, 0, None, False), two)
@@ -157,9 +166,9 @@ def _probe(model: nn.Module) -> Traits:
     readout, from_readout = readout_of(model), []
     if type(readout) is nn.Linear:
         with readout.register_forward_hook(lambda _, __, out: from_readout.append(out.clone())):
-            logits = logits_of(model, batch)
+            logits = _first_logits(model, batch)
     else:
-        logits = logits_of(model, batch)
+        logits = _first_logits(model, batch)
     if not isinstance(logits, Tensor) or logits.ndim != 3:
         raise LesionError(
             f"{needed}, and {name} gives no logits for each token. "
@@ -171,6 +180,18 @@ def _probe(model: nn.Module) -> Traits:
     return Traits(kind, logits.shape[-1], context_of(model), linear)
 
 
+def _first_logits(model: nn.Module, batch: Batch) -> Any:
+    try:
+        return logits_of(model, batch)
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, LesionError) or is_out_of_memory(error) or is_empty_weight(error):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise LesionError(
+            f"{type(model).__name__} fails when it is given only a few tokens: {cause}"
+        ) from error
+
+
 def _with_safe_batching(model: nn.Module, traits: Traits) -> Traits:
     """Try padding and packing against passes over one sequence each."""
     longest = min(traits.context or 8, 8) if hasattr(model, "config") else 3
@@ -180,18 +201,60 @@ def _with_safe_batching(model: nn.Module, traits: Traits) -> Traits:
     if traits.kind == "encoder-decoder":
         inputs = [Exchange(short, long), Exchange(long, short)]
 
-    def logits(way: Traits, some: list[Any]) -> Tensor:
-        found = {}
-        for batch in _batches(model, way, some):
-            flat = logits_of(model, batch).flatten(0, 1)
-            found.update({key: flat[list(places)] for key, places in batch.places.items()})
-        return torch.cat([found[key] for key in some]).float()
+    try:
+        pads = _agrees(model, traits, inputs)
+    except (IndexError, RuntimeError):  # It can't read so few tokens. Unpadded is always right.
+        pads = False
+    traits = replace(traits, pads=pads)
+    return replace(traits, packs=_largest_tree(model, traits, inputs))
 
-    plain = torch.cat([logits(traits, [one]) for one in inputs])
-    ours = type(model).__module__.startswith("transformers.")
-    packs = ours and type(model).__name__ in _TAKE_TREES
-    return replace(
-        traits,
-        pads=only_rounding(plain, logits(traits, inputs)),
-        packs=packs and only_rounding(plain, logits(replace(traits, packs=True), inputs)),
-    )
+
+def _largest_tree(model: Any, traits: Traits, short: list[Tokens]) -> int:
+    """A window or a change of scale may set in at any length, so the whole length is tried."""
+
+    def obeys(size: int, inputs: list[Tokens]) -> bool:
+        try:
+            return _agrees(model, replace(traits, packs=size), inputs, in_one_tree=True)
+        except Exception:  # Models refuse a mask of this shape in many ways.
+            return False
+
+    config = getattr(model, "config", None)
+    if traits.kind != "causal" or getattr(config, "_attn_implementation", "") not in (
+        "eager",
+        "sdpa",
+    ):
+        return 0
+    if not obeys(_SMALLEST_TREE, short):
+        return 0
+    if type(model).__module__.startswith("transformers.") and type(model).__name__ in _NO_WINDOW:
+        return traits.context or 0
+    limits = (traits.context, getattr(_text_config(model), "sliding_window", None))
+    size = min(filter(None, (budget_of(model).tree, *limits)))
+    while size >= _SMALLEST_TREE:
+        # The deepest sequence that fits, and one whose last token is a whole tree from its first.
+        varied = (2 + 7 * at % (min(traits.vocabulary, 1000) - 2) for at in range(size - 3))
+        if obeys(size, [(2, 3, *varied), (2, 4)]):
+            return size
+        size //= 2
+    return 0
+
+
+def _agrees(model: nn.Module, way: Traits, inputs: list[Any], in_one_tree: bool = False) -> bool:
+    """Whether batches made in this `way` give what a pass for each input gives."""
+    # A large vocabulary would be most of the work, and adds nothing to the comparison.
+    run = final_states if type(readout_of(model)) is nn.Linear and in_one_tree else logits_of
+
+    def outputs(arranged: Iterable[Batch]) -> Tensor:
+        found = {}
+        for batch in arranged:
+            flat = run(model, batch).flatten(0, 1)
+            found.update({key: flat[list(places)] for key, places in batch.places.items()})
+        return torch.cat([found[key] for key in inputs]).float()
+
+    together = _batches(model, way, inputs)
+    if in_one_tree:
+        whole = budget_of(model)._replace(tree=way.packs)
+        together = as_trees(inputs, next(model.parameters()).dtype, whole, way.packs)
+    alone = (batch for one in inputs for batch in _batches(model, replace(way, packs=0), [one]))
+    fast = outputs(together)
+    return only_rounding(outputs(alone), fast)

@@ -44,7 +44,7 @@ class Scorer(ABC):
         """Each item's options. Raises on the first that the model can't score."""
         for item in items:
             self._require_clear(item)
-        texts = list(map(Prompter(self._tokenizer, self._options), items))
+        texts = list(map(Prompter(self._tokenizer, self._options, self._joins), items))
         encoded = list(map(self._checked, items, self._encode(items, texts)))
         same = [
             item.where

@@ -12,7 +12,7 @@ from lesion.errors import LesionError
 from lesion.tasks.file_text import read_text
 from lesion.tasks.language import Term, summed
 from lesion.tasks.passes import traits_of
-from lesion.tasks.vocabulary import start_token
+from lesion.tasks.vocabulary import start_tokens
 
 _TOKENS_PER_WINDOW = 128
 
@@ -53,12 +53,15 @@ class Text:
         ids = tokenizer(self.texts[row], add_special_tokens=False, verbose=False)["input_ids"]
         if not ids or max(ids) >= traits.vocabulary:
             raise LesionError(f"passage {row + 1} has no tokens, or some outside the vocabulary")
-        width = min(_TOKENS_PER_WINDOW, traits.context or _TOKENS_PER_WINDOW) - 2
+        begin = start_tokens(tokenizer) if traits.kind == "causal" else ()
+        width = min(_TOKENS_PER_WINDOW, traits.context or _TOKENS_PER_WINDOW) - max(2, len(begin))
         terms = []
         for window in (ids[start : start + width] for start in range(0, len(ids), width)):
             if traits.kind == "causal":
-                inputs = (start_token(tokenizer), *window[:-1])
-                terms += [Term(inputs, at, token, -1) for at, token in enumerate(window)]
+                inputs = (*begin, *window[:-1])
+                terms += [
+                    Term(inputs, at, token, -1) for at, token in enumerate(window, len(begin) - 1)
+                ]
                 continue
             first, hidden, last = tokenizer(tokenizer.mask_token)["input_ids"]
             terms += [

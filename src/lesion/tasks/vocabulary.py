@@ -16,32 +16,48 @@ _PART_OF_A_CHARACTER = "\ufffd"
 _WORD_ENDS: WeakKeyDictionary[Any, Tensor] = WeakKeyDictionary()
 
 
-def tokenised(tokenizer: Any, texts: Iterable[str], special: bool = False) -> dict[str, Tokens]:
-    """The tokens of each distinct text; if `special`, with those that the tokenizer adds."""
+def tokenised(
+    tokenizer: Any, texts: Iterable[str], special: bool = False, targets: bool = False
+) -> dict[str, Tokens]:
+    """The tokens of each distinct text; if `special`, with those that the tokenizer adds.
+
+    A translator may have another vocabulary for its `targets`.
+    """
     distinct, found = list(dict.fromkeys(texts)), dict[str, Tokens]()
     for at in range(0, len(distinct), _TEXTS_AT_ONCE):
         some = distinct[at : at + _TEXTS_AT_ONCE]
-        ids = tokenizer(some, add_special_tokens=special, verbose=False)["input_ids"]
+        given = {"text_target" if targets else "text": some}
+        ids = tokenizer(**given, add_special_tokens=special, verbose=False)["input_ids"]
         found.update(zip(some, map(tuple, ids), strict=True))
     return found
 
 
-def start_token(tokenizer: Any, name: str | None = None) -> int:
-    """By default the tokenizer's BOS, else its EOS. `name` is "bos", "eos" or any one token."""
+def start_tokens(tokenizer: Any, name: str | None = None) -> Tokens:
+    """By default what the tokenizer itself puts before a text, else its BOS, else its EOS.
+
+    `name` is "bos", "eos" or any one token.
+    """
     own = {"bos": tokenizer.bos_token_id, "eos": tokenizer.eos_token_id}
     if name is None:
-        ids = [token for token in own.values() if token is not None][:1]
+        added = added_before(*(tokenised(tokenizer, ["a"], adds)["a"] for adds in (True, False)))
+        ids = added or tuple(token for token in own.values() if token is not None)[:1]
         if not ids:
             raise LesionError(
                 "the tokenizer has neither a BOS nor an EOS token to start a text with; "
                 "name a token with --start, or give --start none"
             )
     else:
-        ids = [own[name]] if name in own else list(tokenised(tokenizer, [name])[name])
-        unknown = ids == [tokenizer.unk_token_id] and name not in (*own, tokenizer.unk_token)
+        ids = (own[name],) if name in own else tokenised(tokenizer, [name])[name]
+        unknown = ids == (tokenizer.unk_token_id,) and name not in (*own, tokenizer.unk_token)
         if len(ids) != 1 or ids[0] is None or unknown:
             raise LesionError(f"--start: the tokenizer has no single token {name!r}")
-    return ids[0]
+    return ids
+
+
+def added_before(whole: Sequence[int], bare: Sequence[int]) -> Tokens:
+    """What `whole` has before the tokens `bare`."""
+    places = (at for at in range(len(whole)) if whole[at : at + len(bare)] == bare)
+    return tuple(whole[: next(places, 0)])
 
 
 def after(start: Tokens, tokens: Tokens) -> Tokens:
@@ -50,8 +66,8 @@ def after(start: Tokens, tokens: Tokens) -> Tokens:
 
 
 def started(tokenizer: Any, texts: Sequence[str]) -> list[Tokens]:
-    """Each text's tokens, after exactly one start token."""
-    start, tokens = (start_token(tokenizer),), tokenised(tokenizer, texts)
+    """Each text's tokens, after the start."""
+    start, tokens = start_tokens(tokenizer), tokenised(tokenizer, texts)
     return [after(start, tokens[text]) for text in texts]
 
 
