@@ -67,6 +67,8 @@ class _Operators(TorchDispatchMode):
 class _Literals(TorchFunctionMode):
     def __torch_function__(self, func, _, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if func is torch.Tensor.__getitem__ and isinstance(args[1], list):
+            return args[0][torch.tensor(args[1])]
         if func in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
             return func(*args, **kwargs | {"device": _CPU}).to(DEVICE)
         return func(*args, **kwargs)

@@ -62,7 +62,8 @@ def test_auto_is_a_gpu_then_apples_then_the_cpu(gpus, monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gemma2", "bert"])
-def test_a_strict_device_gives_the_cpus_margins(family):
+def test_a_strict_device_gives_the_cpus_margins(family, monkeypatch):
+    monkeypatch.setattr(devices, "_APPLE", simulated.DEVICE.type)
     model, tasks = tiny.build(family), [pairs(family, ROWS[:4]), pairs(family, ANSWERS[:4])]
     mask = Mask.without(model, ["L0.H1"])
     with masked(model, mask):
@@ -87,6 +88,8 @@ def test_a_model_that_is_too_large_for_one_gpu_gets_one_worker_and_all_of_them(g
     assert [workers.count_workers(Compute(), size) for size in (1, weights)] == [2, 1]
     assert [workers.home_device(Compute(), size).type for size in (1, weights)] == ["cpu", "cuda"]
     assert workers.own_device("auto") == spread
+    named = [workers.where_trials_run(Compute(), model, live) for live in (False, True)]
+    assert named == ["cuda", "cpu"]
     monkeypatch.setattr(accelerate, "dispatch_model", lambda _, places, **__: places)
     places = placement.placed(model, "big", spread)
     assert set(places.values()) == {0, 1}
@@ -97,16 +100,13 @@ def test_a_model_that_is_too_large_for_one_gpu_gets_one_worker_and_all_of_them(g
 
 
 def runs_out(model, most):
-    """On more than so many tokens at once. Returns the sizes of the passes that it got through."""
-    done = []
+    """On more than so many tokens at once."""
 
     def check(_, inputs):
-        if (tokens := inputs[0].shape[:2].numel()) > most:
+        if inputs[0].shape[:2].numel() > most:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        done.append(tokens)
 
     model.transformer.h[1].register_forward_pre_hook(check)
-    return done
 
 
 def test_passes_follow_the_free_memory_and_shrink_when_it_runs_out(monkeypatch):
@@ -118,6 +118,9 @@ def test_passes_follow_the_free_memory_and_shrink_when_it_runs_out(monkeypatch):
     runs_out(model := tiny.build("gpt2"), 17)
     assert score(model, pairs())["margins"] == pytest.approx(expected, abs=1e-4)
     assert budget_of(model).tokens == 16
+    runs_out(model, 1)
+    with pytest.raises(LesionError, match="even one item"):
+        score(model, pairs())
 
     def one_or_two(rows):
         if len(rows) > 2:
@@ -178,9 +181,9 @@ def test_cuda_computes_in_float32_however_tf32_was_set():
 
 @needs_cuda
 def test_cuda_survives_really_running_out_of_memory():
-    def hungry(_, inputs):  # The whole card, for 40 tokens.
+    def hungry(_, inputs):  # The whole card, for 24 tokens.
         total = torch.cuda.mem_get_info()[1]
-        torch.empty(inputs[0].shape[:2].numel() * total // 40, dtype=torch.uint8, device="cuda")
+        torch.empty(inputs[0].shape[:2].numel() * total // 24, dtype=torch.uint8, device="cuda")
 
     model, task = tiny.build("llama").cuda(), pairs()
     expected, weight = task.margins(model, range(24)), model.model.embed_tokens.weight

@@ -11,6 +11,8 @@ from lesion.errors import LesionError
 # Weights may take this share of a GPU's memory. The rest is for activations.
 SHARE_FOR_WEIGHTS = 0.8
 
+_APPLE = "mps"
+
 
 def choose_device(name: str = "auto") -> torch.device:
     """By default CUDA, else Apple's MPS, else the CPU."""
@@ -25,7 +27,13 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def has_float64(device: torch.device) -> bool:
-    return device.type in ("cpu", "cuda")
+    return device.type != _APPLE
+
+
+def copies_in_order(device: torch.device) -> bool:
+    """Whether a copy to it that doesn't block is safe: elsewhere it may be read, or its source
+    freed, before it is done."""
+    return device.type not in ("cpu", _APPLE)
 
 
 def in_float64(tensor: Tensor) -> Tensor:

@@ -173,6 +173,14 @@ def test_the_default_join_is_how_the_text_would_be_written(prompt, answer, text)
     assert "".join(joined(prompt, answer, None)) == text
 
 
+def test_a_sentence_keeps_its_own_spacing_after_its_blank():
+    model, tokenizer = build("gpt2"), tiny.tokenizer()
+    row = {"sentence": "The _s are", "option1": "dog", "option2": "key", "answer": "dog"}
+    task = Pairs([row], tokenizer)
+    assert task.texts == ["[The dog / The key]s are"]
+    assert "'The' [' dogs'] [' are']" in task.show(model, 0)
+
+
 def test_a_join_that_cannot_be_told_is_refused():
     model, tokenizer = build("gpt2"), tiny.tokenizer()
     tokenizer.add_tokens(["61"])

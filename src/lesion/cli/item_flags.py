@@ -37,9 +37,10 @@ class ItemFlags:
         A system prompt, with --chat.
     join
         What stands between prompt and answer; \\n is a newline. By default a space, or nothing
-        at a newline.
+        at a newline, at punctuation and in unspaced scripts.
     start
-        What a causal model reads first: bos, eos, none or any one token.
+        What a causal model reads first: bos, eos, none or any one token. For a translator, the
+        language of the answers.
     normalise
         Divide each answer's log probability by its length in these units.
     """

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from lesion.devices import has_float64
+from lesion.devices import copies_in_order, has_float64
 from lesion.errors import LesionError
 from lesion.masks.precision import HALF, widened
 
@@ -149,8 +149,7 @@ def sent(values: Any, device: torch.device, dtype: torch.dtype | None = None) ->
     tensor = torch.as_tensor(values)
     if (dtype or tensor.dtype) == torch.float64 and not has_float64(device):
         dtype = torch.float32
-    # Only CUDA has read its source by the time such a copy returns, and orders what follows.
-    return tensor.to(device, dtype, non_blocking=device.type == "cuda")
+    return tensor.to(device, dtype, non_blocking=copies_in_order(device))
 
 
 @contextmanager

@@ -22,6 +22,7 @@ import torch
 
 from lesion.devices import choose_device, needs_several_gpus
 from lesion.errors import LesionError
+from lesion.masks.state import devices_of
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Record, Trial, Workspace
 
@@ -54,6 +55,14 @@ def home_device(compute: Compute, weights: int = 0) -> torch.device:
     """
     alone = compute.cluster is None and count_workers(compute, weights) == 1
     return own_device(compute.device) if alone else torch.device("cpu")
+
+
+def where_trials_run(compute: Compute, model: torch.nn.Module, live: bool = False) -> str:
+    """For a run's record. The caller's own `model` may only have been loaded to be checked."""
+    if compute.cluster:
+        return f"{compute.device}, on a cluster"
+    held = ", ".join(map(str, devices_of(model)))
+    return held if live or held != "cpu" else str(choose_device(compute.device))
 
 
 def bytes_for(model: torch.nn.Module) -> int:

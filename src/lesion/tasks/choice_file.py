@@ -86,8 +86,9 @@ def _filled(draft: Draft) -> Draft:
             "after it. If it is a prompt, give --columns prompt=sentence"
         )
     questions = tuple(before + text.strip() for text in draft.answers)
-    answers = (after,) * len(questions)
-    return Draft(draft.record, draft.asked, questions, answers, draft.names, draft.rights)
+    join = None if after[0].isspace() else ""  # As in "the _s are".
+    answers = (after if join is None else after.rstrip(),) * len(questions)
+    return draft._replace(questions=questions, answers=answers, places=(), join=join)
 
 
 def _labels(columns: Columns) -> dict[str, str]:

@@ -96,7 +96,7 @@ class Choices:
         self.groups = [item.group for item in self._items]
         self.wordings = [item.wording for item in self._items]
         self.answers = list(map(_answer, self._items))
-        self.texts = [_text(item, self._options.join) for item in self._items]
+        self.texts = [_text(item, item.join_under(self._options.join)) for item in self._items]
         self.chances = _chances(self._items, tokenizer)
         self.chance = sum(self.chances) / len(self._items) if self._items else 0.5
 
@@ -113,8 +113,9 @@ class Choices:
         wording = repr(self._options.wording)
         found = []
         for item in self._items:
+            join = item.join_under(self._options.join)
             options = [
-                tuple(part for part in placed(*option, self._options.join) if part is not None)
+                tuple(part for part in placed(*option, join) if part is not None)
                 for option in zip(item.prompts, item.answers, strict=True)
             ]
             rights, wrong = sorted(options[: item.rights]), sorted(options[item.rights :])

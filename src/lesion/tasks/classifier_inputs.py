@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from lesion.errors import LesionError
 from lesion.masks.state import device_of, frozen, sent
-from lesion.tasks.batching import Budget, budget_for, by_length
+from lesion.tasks.batching import Budget, by_length
+from lesion.tasks.budget import budget_of
 from lesion.tasks.contents import digest_of, input_digest, tensors_of
 from lesion.tasks.image_folder import open_image
 from lesion.tasks.inputs import call, count_rows, item_at
@@ -113,7 +114,7 @@ class Texts:
         if (kind := type(model).__name__) not in self._pads:
             self._require_fit(model)
             self._pads[kind] = self._can_pad(model, pick)
-        budget = budget_for(device_of(model)) if self._pads[kind] else _ONE_A_PASS
+        budget = budget_of(model) if self._pads[kind] else _ONE_A_PASS
         groups = list(by_length(range(len(rows)), lambda at: (self.length(rows[at]),), budget))
         pieces = [self._pass(model, [rows[at] for at in group], pick) for group in groups]
         return torch.cat(pieces)[sent(np.argsort(np.concatenate(groups)), pieces[0].device)]

@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from lesion.errors import LesionError
 from lesion.masks.state import sent
+from lesion.tasks.budget import in_halves
 from lesion.tasks.classifier_inputs import ClassifierInputs, Images, Tensors, Texts
 from lesion.tasks.shortcuts import Shortcuts
 
@@ -106,7 +107,9 @@ class Classify:
         """The logits and the labels."""
         if self._logits is None:
             _require_one_class_each(model)
-        logits = self._inputs.logits(model, [int(row) for row in rows], self._pick)
+        logits = in_halves(
+            lambda some: self._inputs.logits(model, some, self._pick), list(map(int, rows))
+        )
         return logits, sent(self.labels[np.array(rows)], logits.device)
 
     def _pick(self, output: Any, rows: int) -> Tensor:

@@ -36,6 +36,7 @@ class Draft(NamedTuple):
     names: tuple[str, ...]
     rights: int = 1
     places: tuple[int, ...] = ()
+    join: str | None = None
 
 
 class _Worded(NamedTuple):
@@ -87,6 +88,7 @@ class Asker:
                 twin=own.twin,
                 wording=" / ".join(filter(None, (name, typed))) or None,
                 part_errors=self._part_errors(draft, own.answers),
+                join=draft.join,
             )
             for own, name in zip(items, named, strict=True)
         ]

@@ -15,7 +15,8 @@ class Item:
     `names` says what to call each option in a message, and `where` the item. The first `rights`
     options are right, and there may be no others. `twin` is the prompt that stands in for this
     one, and `wording` names its template. `part_errors` has, for some parts of a composite skill,
-    the answer in which only that part is wrong.
+    the answer in which only that part is wrong. `join` is what stands between prompt and answer,
+    where the item's own text shows that.
     """
 
     prompts: tuple[str, ...]
@@ -27,6 +28,10 @@ class Item:
     twin: str | None = None
     wording: str | None = None
     part_errors: tuple[tuple[str, str], ...] = ()
+    join: str | None = None
+
+    def join_under(self, chosen: str | None) -> str | None:
+        return self.join if chosen is None else chosen
 
     @property
     def prompt(self) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lesion.devices import is_out_of_memory
+from lesion.errors import LesionError
 from lesion.masks.state import device_of, sent
 from lesion.tasks.batching import Batch, Exchange, Tokens
 from lesion.tasks.budget import shrink
@@ -69,8 +70,13 @@ def _totals(
                     del left[inputs]
         except RuntimeError as error:
             # With gradients, earlier batches still hold their memory, so the caller takes fewer.
-            if differentiating or not is_out_of_memory(error) or not shrink(model):
+            if differentiating or not is_out_of_memory(error):
                 raise
+            if not shrink(model):
+                raise LesionError(
+                    f"{device_of(model)} has too little free memory for even one item. "
+                    "Free some, or use shorter items"
+                ) from error
     return totals
 
 

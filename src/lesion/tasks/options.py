@@ -21,7 +21,7 @@ class ItemOptions(Value):
     - `demonstrations`: a file of solved items to put before each prompt, or a folder of them.
     - `chat`: put each prompt into the tokenizer's chat template, as the user's turn.
     - `system`: a system prompt for that template.
-    - `join`: what stands between prompt and answer. By default a space, or nothing at a newline.
+    - `join`: what stands between prompt and answer. By default, as they would be written.
     - `start`: what a causal model reads first: "bos", "eos", "none" or any one token.
     - `normalise`: divide each answer's log probability by its length in these units.
     - `columns`: the table's own name for each of ours, as "good=A,bad=B" or as a mapping.

@@ -24,7 +24,9 @@ class Prompter:
         if self._chat is None:
             if any(len(BLANK.findall(prompt)) > 1 for prompt in item.prompts):
                 raise LesionError(f"{item.where}: the prompt has several blanks for its one answer")
-            return [placed(prompt, answer, self._join) for prompt, answer in options]
+            return [
+                placed(prompt, answer, item.join_under(self._join)) for prompt, answer in options
+            ]
         if not item.prompt:
             raise LesionError(f"{item.where}: --chat needs a prompt, to be the user's turn")
         render = self._chat.before_answer if self._one_text else self._chat.cue

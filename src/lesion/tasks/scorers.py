@@ -102,7 +102,7 @@ class Scorer(ABC):
     def _require_clear(self, item: Item) -> None:
         if item.rights == len(item.answers) and not item.prompt:
             raise LesionError(f"{item.where}: an item without a wrong answer needs a prompt")
-        if self._options.join is not None or self._options.chat or not self._joins:
+        if item.join_under(self._options.join) is not None or self._options.chat or not self._joins:
             return
         for prompt, answer in zip(item.prompts, item.answers, strict=True):
             if may_be_one_number(prompt, answer) and not BLANK.search(prompt):
