@@ -11,6 +11,9 @@ from lesion.tasks import checkup
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(checkup, "_SECONDS_TO_TIME", 0)
+    verbosity = hf.logging.get_verbosity()
+    yield
+    hf.logging.set_verbosity(verbosity)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "bert", "t5", "resnet", "classifier"])
@@ -56,5 +59,5 @@ def test_a_broken_model_fails(fault, failed, saved_model, tmp_path, lesion_cli):
 
 
 def test_the_users_own_items_are_shown_without_their_folder(saved, lesion_cli):
-    status, out, _ = lesion_cli("doctor", saved / "model", saved / "one.csv", "--device", "cpu")
-    assert (status, "one.csv, line 2" in out, str(saved) in out) == (0, True, False)
+    status, out, err = lesion_cli("doctor", saved / "model", saved / "one.csv", "--device", "cpu")
+    assert (status, "one.csv, line 2" in out, str(saved) in out + err) == (0, True, False)

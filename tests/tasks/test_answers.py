@@ -178,7 +178,12 @@ def test_a_sentence_keeps_its_own_spacing_after_its_blank():
     row = {"sentence": "The _s are", "option1": "dog", "option2": "key", "answer": "dog"}
     task = Pairs([row], tokenizer)
     assert task.texts == ["[The dog / The key]s are"]
-    assert "'The' [' dogs'] [' are']" in task.show(model, 0)
+    assert "' The' [' dogs'] [' are']" in task.show(model, 0)
+
+
+def test_the_keyword_items_is_a_sample_or_the_source():
+    rows = [{"prompt": f"w{n}", "good": "is"} for n in range(5)]
+    assert (len(Pairs(rows, None, items=2)), len(Pairs(items=rows, tokenizer=None))) == (2, 5)
 
 
 def test_a_join_that_cannot_be_told_is_refused():

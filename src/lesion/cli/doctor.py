@@ -1,9 +1,10 @@
 """`lesion doctor`."""
 
+import io
 import platform
 import re
 import sys
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -38,14 +39,15 @@ def doctor(
         Items to check it on. By default, a few made-up ones.
     """
     options = reading.options()
-    if spec := file and TaskSpec(path=file, options=options):
-        spec.check()
+    spec = file and TaskSpec(path=file, options=options)
+
+    import transformers
 
     from lesion.tasks.checkup import Finding, checkup, finding
     from lesion.tasks.made_up import made_up_tasks
 
     folders = [Path(path).expanduser().absolute() for path in (model, file) if path]
-    private = [str(path.parent) for path in folders if path.exists() and path.parent.name]
+    private = [str(path.parent) for path in folders if path.parent.name]
     failed = []
 
     def say(found: Finding) -> None:
@@ -61,9 +63,14 @@ def doctor(
     loaded: list[Any] = []
 
     def load() -> str:
+        transformers.logging.set_verbosity_error()  # Its notes on loading name the model's folder.
         network, processor = ModelSpec(model, revision).load(device)
         if spec:
-            tasks = spec.load(network, processor)
+            with redirect_stderr(io.StringIO()) as notes:
+                spec.check()
+                tasks = spec.load(network, processor)
+            if notes.getvalue():
+                say(Finding("items", notes.getvalue().strip(), None))
         else:
             tasks = made_up_tasks(network, processor, options)
         loaded.extend([network, tasks])

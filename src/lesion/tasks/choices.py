@@ -73,7 +73,7 @@ class Choices:
     minus that of the likeliest wrong one. Chance is one over the number of options. Where no wrong
     answer is listed, the rival is the model's likeliest other token, at the answer's weakest token.
 
-    `items` is a list of mappings, a pandas table or a Hugging Face `Dataset`. A row has a `prompt`,
+    `source` is a list of mappings, a pandas table or a Hugging Face `Dataset`. A row has `prompt`,
     a list of `options`, and the `answer`: an option's text, its letter, or its index from 0. Rows
     of one `group` stay in one split. The model may be causal, masked or an encoder-decoder.
 
@@ -89,7 +89,15 @@ class Choices:
     items_per_pass = 512  # The scorer cuts these into batches of similar length.
     _kinds = (CHOICES, PAIRS, TWO_PROMPTS)
 
-    def __init__(self, items: Source | Sequence[Item], tokenizer: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        source: Source | Sequence[Item] | None = None,
+        /,
+        tokenizer: Any = None,
+        **options: Any,
+    ) -> None:
+        # After a source, the keyword `items` is how many to take. Without one, it is the source.
+        items = options.pop("items", None) if source is None else source
         self._options, self._tokenizer = ItemOptions.of(**options), tokenizer
         self._items = self._as_items(items)
         self._by_traits: dict[Traits, tuple[Scorer, list[list[Encoded]]]] = {}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -77,8 +78,9 @@ class Scorer(ABC):
             term = self._term(right, at, 1)
             sums.append([term, term._replace(token=BestOther(tuple(sorted(also))), weight=-1)])
         # Many tokenizers put a bare space before a number, and that tells no answer from another.
-        bare = len(sums) > 1 and self._is_space(right.tokens[right.scored[0]])
-        return sums[1:] + sums[:1] if bare else sums
+        spaces = (self._is_space(right.tokens[at]) for at in right.scored[:-1])
+        bare = len(list(takewhile(bool, spaces)))
+        return sums[bare:] + sums[:bare]
 
     @abstractmethod
     def _difference(self, right: Encoded, wrong: Encoded) -> list[Term]: ...
