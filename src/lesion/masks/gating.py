@@ -81,13 +81,16 @@ def _on_output(change: Callable[[Tensor], Tensor], _: nn.Module, __: Any, output
 
 
 def _scale(site: Site, gates: Tensor, mean: Tensor | None, activations: Tensor) -> Tensor:
-    gates = gates.to(activations)
-    if site.features > site.size:
-        gates = gates[:, None].expand(-1, site.features // site.size).flatten()
-    gates = along_features(site, gates, activations)
+    gates = along_units(site, gates, activations)
     if mean is None:
         return activations * gates
     return torch.lerp(along_features(site, mean, activations), activations, gates)
+
+
+def along_units(site: Site, values: Tensor, activations: Tensor) -> Tensor:
+    """As `along_features`, from one value a unit."""
+    spread = values.to(activations)[:, None].expand(-1, site.features // site.size)
+    return along_features(site, spread.flatten(), activations)
 
 
 def along_features(site: Site, values: Tensor, activations: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import get_args
 
@@ -15,7 +16,6 @@ from lesion.masks.sites import (
     CONVOLUTIONS,
     Layout,
     Site,
-    Unit,
     channel_site,
     count_parameters,
     input_site,
@@ -26,6 +26,7 @@ from lesion.masks.sites import (
     unwrap,
     weight_site,
 )
+from lesion.masks.unit import Unit, plural
 
 Patterns = str | Sequence[str]
 NamedSites = Patterns | Mapping[str, int]
@@ -47,11 +48,13 @@ def locate(
     else:
         if unit != "head" and include is None and sites is None:
             _require_known_experts(model)
+        if unit == "neuron+head" and sites is not None:
+            raise LesionError("`sites` names one kind of unit: choose neurons or heads with it")
         found = _unit_sites(model, unit, include, sites)
     if not found:
         where = "the lists that hold them" if unit == "expert" else "the layers that read them"
         raise LesionError(
-            f"found no {unit}s in this {type(model).__name__}. Name {where} with "
+            f"found no {plural(unit)} in this {type(model).__name__}. Name {where} with "
             "`sites` (see Mask.full), or choose another unit"
         )
     return Layout(unit, tuple(found), count_parameters(model))
@@ -62,8 +65,23 @@ def coverage(model: nn.Module, layout: Layout) -> float:
     model = unwrap(model)
     if layout.unit == "weight":
         return layout.size / count_parameters(model)
-    sites = [*_RECOGNISERS[layout.unit](model), *layout.sites]
+    sites = [*_recognised(model, layout.unit), *layout.sites]
     return layout.size / sum({site.name: site.size for site in sites}.values())
+
+
+def usual_unit(model: nn.Module) -> Unit:
+    """Facts lie in a few heads and number in a few neurons, so both where a model has both."""
+    model = unwrap(model)
+    if not any(site.side != "weight" for site in head_sites(model)):
+        return "neuron"
+    return "neuron+head" if any(neuron_sites(model)) else "head"
+
+
+def _recognised(model: nn.Module, unit: Unit) -> list[Site]:
+    if unit != "neuron+head":
+        return labelled(_RECOGNISERS[unit](model))
+    kinds: tuple[Unit, ...] = ("neuron", "head")
+    return [replace(site, unit=kind) for kind in kinds for site in _recognised(model, kind)]
 
 
 def _matching(patterns: Patterns | None, names: Iterable[str]) -> list[str]:
@@ -92,7 +110,7 @@ def _unit_sites(
     model: nn.Module, unit: Unit, include: Patterns | None, named: NamedSites | None
 ) -> list[Site]:
     # Labels come from all of the model's sites, so that narrowing them changes none.
-    by_name = {site.name: site for site in labelled(_RECOGNISERS[unit](model))}
+    by_name = {site.name: site for site in _recognised(model, unit)}
     if named is not None:
         by_name = {site.name: site for site in labelled(_named_sites(model, unit, named), by_name)}
     if not by_name:

@@ -13,7 +13,8 @@ from lesion.errors import LesionError, nearest
 from lesion.masks.file import read_mask, write_mask
 from lesion.masks.locate import NamedSites, Patterns, locate
 from lesion.masks.names import indices_of, split_names, unit_of
-from lesion.masks.sites import Layout, Unit
+from lesion.masks.sites import Layout
+from lesion.masks.unit import Unit, plural
 
 _SITES_SHOWN, _NAMES_SHOWN = 50, 12
 
@@ -51,7 +52,8 @@ class Mask(Mapping[str, Tensor]):
         include: Patterns | None = None,
         sites: NamedSites | None = None,
     ) -> Mask:
-        """A mask that keeps every `unit` of `model`: "neuron", "head", "expert" or "weight".
+        """A mask that keeps every `unit` of `model`: "neuron", "head", "neuron+head", "expert" or
+        "weight".
 
         `include` narrows it to the sites that match one or more globs. `sites` names them in a
         model that isn't recognised: for neurons, globs for the linear layers that read them (or
@@ -65,7 +67,7 @@ class Mask(Mapping[str, Tensor]):
     def without(
         cls, model: nn.Module, names: str | Iterable[str], *, sites: NamedSites | None = None
     ) -> Mask:
-        """A mask that removes the named units of `model`, which must all be of one kind.
+        """A mask that removes the named units of `model`: of one kind, or neurons and heads.
 
         "L9.H9" is head 9 of layer 9, "L3.N1204" a neuron and "L2.E7" an expert, all counted from
         0. A site's full name may stand in place of its layer. `sites` is as for `Mask.full`.
@@ -74,7 +76,8 @@ class Mask(Mapping[str, Tensor]):
         >>> Mask.without(layers, ["L1.H3", "L0.H2"]).labels
         ['L0.H2', 'L1.H3']
         """
-        names = split_names(names) if isinstance(names, str) else list(names)
+        texts = [names] if isinstance(names, str) else names
+        names = [name for text in texts for name in split_names(str(text)) or [text]]
         layout = locate(model, unit_of(names), None, sites)
         return cls.removing(layout, indices_of(layout, names))
 
@@ -106,7 +109,7 @@ class Mask(Mapping[str, Tensor]):
 
     @property
     def unit(self) -> Unit:
-        """What it removes: "neuron", "head", "expert" or "weight"."""
+        """What it removes: "neuron", "head", "neuron+head", "expert" or "weight"."""
         return self._layout.unit
 
     @property
@@ -190,7 +193,7 @@ class Mask(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         sites = "1 site" if len(self) == 1 else f"{len(self)} sites"
         held = "" if self._means is None else ", mean ablation"
-        return f"Mask({self.removed} of {self._layout.size} {self.unit}s removed, {sites}{held})"
+        return f"Mask({self.removed} of {self._layout.size} {plural(self.unit)} removed, {sites}{held})"
 
     def _repr_html_(self) -> str:
         layout, rows = self._layout, []

@@ -19,6 +19,8 @@ _UNITS = {letter: unit for unit, letter in LETTERS.items()}
 _WORD = re.compile(r"[^\s,;'\"\u2018\u2019\u201c\u201d()\[\]{}]+(?:\[[\d,\s]*\])?")
 _WEIGHT = re.compile(r"(?P<site>.+)\[(?P<position>\s*(?:\d+(?:\s*,\s*\d+)*)?\s*)\]")
 _UNIT = re.compile(r"(?P<site>|.*\.|.*\d)(?P<letter>[NHE])(?P<index>\d+)", re.IGNORECASE)
+_RANGE = re.compile(r"(?P<start>.*[NHE])(?P<first>\d+)[-\u2013](?P<last>\d+)", re.IGNORECASE)
+_LONGEST_RANGE = 1_000_000
 _EXPERTS_NEURON = re.compile(r"(?P<site>.*?)\.?E(?P<expert>\d+)", re.IGNORECASE)
 
 
@@ -44,52 +46,63 @@ def read_names(path: str | Path) -> list[str]:
 
 
 def split_names(text: str) -> list[str]:
-    return [word for word in _WORD.findall(text) if word not in ("-", "*")]
+    """A range such as L0.N1-5 gives each of its units."""
+    names = []
+    for word in (word for word in _WORD.findall(text) if word not in ("-", "*")):
+        if not (found := _RANGE.fullmatch(word)):
+            names.append(word)
+        elif 0 < len(span := range(int(found["first"]), int(found["last"]) + 1)) <= _LONGEST_RANGE:
+            names += [f"{found['start']}{index}" for index in span]
+        else:
+            raise LesionError(f"{word} is no range of 1 to {_LONGEST_RANGE:,} units, lowest first")
+    return names
 
 
 def unit_of(names: Sequence[str]) -> Unit:
-    """The one kind of unit that all of `names` are."""
+    """What `names` are."""
     examples = {_parse(name)[0]: name for name in names}
     if not examples:
         raise LesionError(f"name at least one unit, like {_EXAMPLES}")
+    if examples.keys() == {"neuron", "head"}:
+        return "neuron+head"
     if len(examples) > 1:
         kinds = " and ".join(f"{unit}s ({name})" for unit, name in examples.items())
-        raise LesionError(f"a mask has one kind of unit, but the names mix {kinds}")
-    return cast(Unit, next(iter(examples)))
+        raise LesionError(f"only neurons and heads go in one mask, but the names mix {kinds}")
+    return next(iter(examples))
 
 
 def indices_of(layout: Layout, names: Iterable[str]) -> list[int]:
     """The flat index of each named unit. A site may go by its label or by its full name."""
     places = {
-        (spell(name), len(site.shape)): (site, start)
+        (layout.unit_of(site), spell(name), len(site.shape)): (site, start)
         for spell in (str.casefold, str)
         for site, start in zip(layout.sites, layout.starts, strict=True)
         for name in (site.name, site.label)
     }
     indices = []
     for name in names:
-        _, spelling, position = _parse(name)
-        exact = (spelling, len(position))
-        key = exact if exact in places else (spelling.casefold(), len(position))
+        unit, spelling, position = _parse(name)
+        exact = (unit, spelling, len(position))
+        key = exact if exact in places else (unit, spelling.casefold(), len(position))
         if key not in places and (fused := _EXPERTS_NEURON.fullmatch(spelling)):
             position = (int(fused["expert"]), *position)
-            key = (fused["site"].casefold(), len(position))
+            key = (unit, fused["site"].casefold(), len(position))
         if key not in places:
-            raise LesionError(f"there is no {name}: {_valid_sites(layout, spelling)}")
+            raise LesionError(f"there is no {name}: {_valid_sites(layout, unit, spelling)}")
         site, start = places[key]
         if any(index >= size for index, size in zip(position, site.shape, strict=True)):
-            raise LesionError(f"there is no {name}: {_valid_units(layout.unit, site, site)}")
+            raise LesionError(f"there is no {name}: {_valid_units(unit, site, site)}")
         indices.append(start + int(np.ravel_multi_index(position, site.shape)))
     return indices
 
 
-def _parse(name: str) -> tuple[str, str, tuple[int, ...]]:
+def _parse(name: str) -> tuple[Unit, str, tuple[int, ...]]:
     """The kind of unit, its site and its position there."""
     if isinstance(name, str):
         if found := _UNIT.fullmatch(name.strip()):
             site = re.sub(r"(?i)^(L\d+)(E\d+)$", r"\1.\2", found["site"].rstrip("."))
             site = re.sub(r"(?i)^L0+(?=\d)", "L", site)
-            return _UNITS[found["letter"].upper()], site, (int(found["index"]),)
+            return cast(Unit, _UNITS[found["letter"].upper()]), site, (int(found["index"]),)
         if found := _WEIGHT.fullmatch(name.strip()):
             return "weight", found["site"], tuple(map(int, re.findall(r"\d+", found["position"])))
     raise LesionError(_not_a_name(name))
@@ -105,12 +118,10 @@ def _valid_units(unit: Unit, first: Site, last: Site) -> str:
     return f"the {unit}s run from {lowest} to {highest}"
 
 
-def _valid_sites(layout: Layout, spelling: str) -> str:
-    valid = _valid_units(layout.unit, layout.sites[0], layout.sites[-1])
-    if layout.site_labels == tuple(f"L{n}" for n in range(len(layout.sites))) and layer_of(
-        spelling
-    ):
+def _valid_sites(layout: Layout, unit: Unit, spelling: str) -> str:
+    sites = [site for site in layout.sites if layout.unit_of(site) == unit] or layout.sites
+    valid = _valid_units(layout.unit_of(sites[0]), sites[0], sites[-1])
+    labels = [site.label for site in sites]
+    if labels == [f"L{n}" for n in range(len(sites))] and layer_of(spelling):
         return valid
-    return (
-        f"{valid}, and the nearest sites are {nearest(spelling, (s.label for s in layout.sites))}"
-    )
+    return f"{valid}, and the nearest sites are {nearest(spelling, labels)}"

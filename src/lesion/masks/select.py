@@ -11,6 +11,7 @@ from torch import Tensor
 from lesion.errors import LesionError
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Layout
+from lesion.masks.unit import plural
 
 
 class Ranking:
@@ -34,7 +35,7 @@ def count_units(size: int | float, layout: Layout) -> int:
     count = max(1, round(size * layout.size)) if 0 < size < 1 else size
     if not 1 <= count <= layout.size or count != int(count):
         raise LesionError(
-            f"size must be a share below 1, or a whole number of {layout.unit}s from 1 to "
+            f"size must be a share below 1, or a whole number of {plural(layout.unit)} from 1 to "
             f"{layout.size}, not {size}"
         )
     return int(count)

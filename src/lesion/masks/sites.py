@@ -60,6 +60,8 @@ class Site:
     side: Literal["input", "output", "weight"] = "weight"
     modules: tuple[str, ...] = ()
     short_name: str | None = field(default=None, compare=False)
+    # Only in a layout that has several kinds of unit.
+    unit: Unit | None = None
 
     @property
     def label(self) -> str:
@@ -96,11 +98,21 @@ class Layout:
     @property
     def site_labels(self) -> tuple[str, ...]:
         """A short name for each site, such as "L9", for an axis."""
-        fused = [self.unit == "neuron" and len(site.shape) == 2 for site in self.sites]
-        return tuple(
-            f"{site.label}.experts" if is_fused and site.label != site.name else site.label
-            for site, is_fused in zip(self.sites, fused, strict=True)
-        )
+        return tuple(site.label + self._suffix(site) for site in self.sites)
+
+    def _suffix(self, site: Site) -> str:
+        """What tells a site from another of its layer."""
+        if site.label == site.name:
+            return ""
+        fused = self.unit_of(site) == "neuron" and len(site.shape) == 2
+        return ".experts" if fused else ".heads" if site.unit == "head" else ""
+
+    def unit_of(self, site: Site) -> Unit:
+        return site.unit or self.unit
+
+    def site_numbers(self, indices: np.ndarray) -> np.ndarray:
+        """The place in `sites` of the unit at each flat index."""
+        return np.searchsorted(self.starts, indices, "right") - 1
 
     @property
     def layers(self) -> tuple[int | None, ...]:
@@ -119,7 +131,7 @@ class Layout:
         for index, number in zip(flat, np.searchsorted(starts, flat, "right") - 1, strict=True):
             site = self.sites[number]
             position = np.unravel_index(index - starts[number], site.shape)
-            labels.append(label_unit(site.label, self.unit, list(map(int, position))))
+            labels.append(label_unit(site.label, self.unit_of(site), list(map(int, position))))
         return labels
 
     def split(self, values: Tensor) -> dict[Site, Tensor]:

@@ -39,11 +39,22 @@ def budget_for(device: torch.device) -> Budget:
 
 @dataclass(frozen=True)
 class Batch:
-    """`places` says where each sequence's positions lie in the flattened output."""
+    """`places` says where each sequence's positions lie in the flattened output.
+
+    A sequence may hold (token, donor) pairs in place of tokens. Two then share a prefix only as far
+    as they share their donors.
+    """
 
     ids: Tensor
     options: dict[str, Tensor]
     places: Mapping[Any, Sequence[int]]
+    donors: Tensor | None = None
+
+    @classmethod
+    def of(cls, entries: Tensor, options: dict[str, Tensor], places: Mapping[Any, Any]) -> "Batch":
+        if entries.ndim == 2:
+            return cls(entries, options, places)
+        return cls(entries[..., 0].contiguous(), options, places, entries[..., 1].flatten())
 
     def named(self) -> Pass:
         names = [
@@ -51,7 +62,7 @@ class Batch:
             for tokens, places in self.places.items()
             for position, place in enumerate(places)
         ]
-        return Pass(None, tuple(self.ids.shape), names)
+        return Pass(None, tuple(self.ids.shape), names, self.donors)
 
 
 def by_length(
@@ -77,7 +88,7 @@ def by_length(
 def padded(sequences: Iterable[Tokens], budget: Budget) -> Iterator[Batch]:
     for rows in by_length(sequences, lambda tokens: (len(tokens),), budget):
         ids, real = _filled(rows)
-        yield Batch(ids, {"attention_mask": real}, dict(zip(rows, _places(rows), strict=True)))
+        yield Batch.of(ids, {"attention_mask": real}, dict(zip(rows, _places(rows), strict=True)))
 
 
 def padded_exchanges(exchanges: Iterable[Exchange], budget: Budget) -> Iterator[Batch]:
@@ -136,7 +147,7 @@ def _tree_batch(
         "attention_mask": (~seen).to(dtype)[None, None] * torch.finfo(dtype).min,
         "position_ids": seen.sum(dim=1)[None] - 1,
     }
-    return Batch(torch.tensor([[token for _, token in nodes]]), options, places)
+    return Batch.of(torch.tensor([[token for _, token in nodes]]), options, places)
 
 
 def common_length(one: Sequence[Any], other: Sequence[Any]) -> int:

@@ -27,12 +27,14 @@ _BYTES_PER_NAME = 600
 class Pass:
     """The leading `shape` of the activations, and names for places in it, flattened.
 
-    Within one `source`, equal names must mean equal activations. Padding has no name.
+    Within one `source`, equal names must mean equal activations. Padding has no name. `donors`
+    has, for each place, the row of another pass's recording that stands in there.
     """
 
     source: object
     shape: tuple[int, ...]
     names: Sequence[tuple[Hashable, int]]
+    donors: Tensor | None = None
 
 
 Wrapper = Callable[[Pass], AbstractContextManager[None]]

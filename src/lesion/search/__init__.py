@@ -1,0 +1,1 @@
+"""From a model and one task to a ranking of units."""
