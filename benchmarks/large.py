@@ -6,12 +6,12 @@ from transformers import AutoModelForSequenceClassification, LlamaConfig
 
 from benchmarks.measure import Measured, with_peak_bytes
 from lesion import Classify, Mask, Search
-from lesion.discovery.balance import Balance
-from lesion.discovery.objectives import Knockout
-from lesion.discovery.preflight import working_sites
-from lesion.discovery.reference import Reference
-from lesion.discovery.search import search
-from lesion.discovery.subject import Subject
+from lesion.search.balance import Balance
+from lesion.search.objectives import Knockout
+from lesion.search.preflight import working_sites
+from lesion.search.reference import Reference
+from lesion.search.gates import search
+from lesion.search.subject import Subject
 from lesion.masks.state import frozen
 from lesion.runs.folder import Json
 from lesion.tasks.pool import Pool

@@ -19,8 +19,8 @@ from benchmarks import localisers
 from benchmarks.measure import Measured, timed
 from lesion import Mask, Pairs, Result, dissociate, masked
 from lesion.cli.demo import MODEL
-from lesion.discovery.balance import Balance
-from lesion.discovery.methods import contrast
+from lesion.search.balance import Balance
+from lesion.search.methods import contrast
 from lesion.dissociation.damage import Yardstick, selectivity
 from lesion.dissociation.folds import FOLDS, Folds, held_out, other_than
 from lesion.dissociation.setup import pool_of

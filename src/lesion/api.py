@@ -1,14 +1,13 @@
 """Every public name, for type checkers. The package reads these imports, and runs each on use."""
 
-from lesion.discovery.ablations import ablated
-from lesion.dissociation.collateral import collateral
-from lesion.dissociation.map.protocol import skill_map
-from lesion.dissociation.protocol import dissociate, evaluate
+from lesion.composition.entry import compose
 from lesion.errors import LesionError, LesionWarning
+from lesion.experiment.collateral import collateral
 from lesion.gauges.demonstrations import choose_demonstrations
 from lesion.gauges.fragility import input_shift, weight_noise, weight_sweep
 from lesion.gauges.probe import linear_probe, probe_use
 from lesion.gauges.subnetwork import probe_subnetwork
+from lesion.maps.entry import skill_map
 from lesion.masks.apply import export, masked
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular, diagnose, poor_expander
@@ -20,6 +19,7 @@ from lesion.results.settings import Search
 from lesion.results.skill_map import SkillMap
 from lesion.results.verdict import Result
 from lesion.runs.table import read_table
+from lesion.search.ablations import ablated
 from lesion.tasks.choices import Choices
 from lesion.tasks.classify import Classify
 from lesion.tasks.odd_one_out import OddOneOut
@@ -28,6 +28,7 @@ from lesion.tasks.pool import score
 from lesion.tasks.protocol import Task
 from lesion.tasks.spec import read_tasks
 from lesion.tasks.text import Text
+from lesion.verdict.entry import dissociate, evaluate
 
 __all__ = [
     "Choices",
@@ -49,6 +50,7 @@ __all__ = [
     "biregular",
     "choose_demonstrations",
     "collateral",
+    "compose",
     "diagnose",
     "dissociate",
     "evaluate",

@@ -8,11 +8,11 @@ from tiny import build, planted, sign_tasks
 from torch.testing import assert_close
 
 from lesion import Mask, Pairs
-from lesion.discovery.balance import Balance
-from lesion.discovery.blind import blind_knockout, lean_knockout
-from lesion.discovery.effects import Effects
-from lesion.discovery.reference import Reference
-from lesion.discovery.subject import Subject
+from lesion.search.balance import Balance
+from lesion.search.blind import blind_knockout, lean_knockout
+from lesion.search.effects import Effects
+from lesion.search.reference import Reference
+from lesion.search.subject import Subject
 from lesion.masks.state import frozen
 from lesion.tasks.pool import Pool
 

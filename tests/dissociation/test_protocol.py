@@ -17,7 +17,7 @@ from lesion import (
     masked,
     score,
 )
-from lesion.discovery.blind import Knockouts
+from lesion.search.blind import Knockouts
 from lesion.dissociation import finding
 from lesion.dissociation.folds import Folds, held_out
 from lesion.dissociation.setup import pool_of

@@ -3,7 +3,7 @@ import pytest
 from torch import nn, zeros
 
 from lesion import LesionError
-from lesion.discovery.balance import Balance
+from lesion.search.balance import Balance
 from lesion.dissociation.damage import Yardstick
 from lesion.dissociation.folds import ALL_SHARDS, Folds, held_out
 from lesion.dissociation.preference import answers_lie_one_way, shift

@@ -9,7 +9,7 @@ import torch
 from tiny import planted, sign_task, sign_tasks
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Result, Search, dissociate
-from lesion.discovery import search
+from lesion.search import search
 from lesion.runs import checkpoint
 from lesion.runs.folder import claimed
 from lesion.runs.trials import Workspace

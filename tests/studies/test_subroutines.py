@@ -12,9 +12,9 @@ import transformers as hf
 from torch.testing import assert_close
 
 from lesion import LesionError, Mask, OddOneOut, Result, Search, read_table
-from lesion.discovery import frozen_layers
-from lesion.discovery.objectives import Subnetwork
-from lesion.discovery.search import search
+from lesion.search import frozen_layers
+from lesion.search.objectives import Subnetwork
+from lesion.search.gates import search
 from lesion.masks.apply import reinitialised
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Results, Workspace

@@ -10,6 +10,7 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from lesion.cli.compare import compare
+from lesion.cli.compose import compose
 from lesion.cli.demo import demo
 from lesion.cli.dissociate import dissociate
 from lesion.cli.doctor import doctor
@@ -31,7 +32,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for place, command in enumerate(
-    [dissociate, map_skills, score, doctor, demo, gauge, prune_tokens, study, report, compare]
+    [dissociate, compose, map_skills, score, doctor, demo, gauge, prune_tokens, study, report, compare]
 ):
     app.command(command, sort_key=place)  # type: ignore[call-overload]
 

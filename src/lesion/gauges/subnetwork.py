@@ -9,11 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.gradient import gate_gradient
-from lesion.discovery.memory import Loss
-from lesion.discovery.objectives import Subnetwork
-from lesion.discovery.preflight import without
-from lesion.discovery.search import search
 from lesion.errors import LesionError
 from lesion.gauges.activations import layer_named, vectors_at
 from lesion.masks.apply import masked
@@ -23,6 +18,11 @@ from lesion.masks.sites import Layout, Unit, unwrap
 from lesion.masks.state import frozen
 from lesion.models.copies import untrained_twin
 from lesion.results.settings import Search
+from lesion.search.gates import search
+from lesion.search.gradient import gate_gradient
+from lesion.search.memory import Loss
+from lesion.search.objectives import Subnetwork
+from lesion.search.preflight import without
 from lesion.stats.bootstrap import Interval, mean_interval
 from lesion.tasks.classify import Classify
 from lesion.tasks.inputs import Inputs

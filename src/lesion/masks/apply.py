@@ -6,7 +6,6 @@ A unit that is held at its mean adds a constant to the next layer, and so to tha
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lesion.errors import LesionError, LesionWarning, nearest
+from lesion.errors import LesionError, nearest
 from lesion.masks.experts import stack_of
 from lesion.masks.gating import along_features
 from lesion.masks.mask import Mask
@@ -66,7 +65,14 @@ def masked(model: Model, mask: Mask) -> Iterator[Model]:
 
 def _shifts(model: nn.Module, mask: Mask) -> Iterator[tuple[Site, nn.Module, Tensor]]:
     """What the removed units, at their means, add to each layer's output. Reads intact weights."""
-    means = mask.means or {}
+    if (means := mask.means) is None:
+        return
+    if name := means.differing_site(model, mask.layout):
+        raise LesionError(
+            f"the mask's means were taken under other weights of {name!r}. Take them again with "
+            '`ablated(model, mask, "mean", reference=task)` or `evaluate`, or zero the units with '
+            "`mask.with_means(None)`"
+        )
     for site in (site for site in mask.layout.sites if site.name in means):
         removed = (~mask[site.name]).repeat_interleave(site.features // site.size)
         if not (features := removed.nonzero()[:, 0]).numel():
@@ -143,7 +149,7 @@ def _overwritten(
 def export(model: Model, mask: Mask) -> Model:
     """An ordinary copy of `model` with the mask baked in. It runs and saves without lesion.
 
-    Means go into biases. Where a layer has none its units are zeroed, with a warning.
+    Means go into biases. A layer that has none can't hold them, so there they are refused.
 
     >>> model = nn.Linear(2, 1, bias=False)
     >>> export(model, ~Mask.full(model, unit="weight")).weight.tolist()
@@ -154,18 +160,14 @@ def export(model: Model, mask: Mask) -> Model:
     shifts = list(_shifts(unwrap(plain), mask))
     for cut, tensor, removed in removed_entries(plain, mask):
         _put(tensor, _index(cut, removed), tensor.new_zeros(()))
-    lost = []
     for site, layer, shift in shifts:
         if (bias := _bias_of(site, layer)) is not None:
             _put(bias, ..., (bias.detach() + shift.to(bias.device)).to(bias))
         elif shift.any():
-            lost.append(site.name)
-    if lost:
-        message = (
-            f"{lost[0]!r} has no bias to hold a mean ({len(lost)} such sites in all), so the copy "
-            "has those units at zero and will score differently. `masked` applies the means exactly"
-        )
-        warnings.warn(message, LesionWarning, stacklevel=2)
+            raise LesionError(
+                f"{site.name!r} has no bias to hold a mean, so no plain copy can equal `masked`. "
+                "Use that, or export `mask.with_means(None)`, whose units are zero"
+            )
     return plain
 
 

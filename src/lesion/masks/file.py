@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,19 @@ from torch import Tensor
 
 from lesion.atomic import write_atomically
 from lesion.errors import LesionError
+from lesion.masks.means import Means
 from lesion.masks.sites import Layout, labelled
 
-FORMAT = 2
+FORMAT = 3
 
 _LAYOUT = TypeAdapter(Layout)
-_MEAN = "mean:"
-
-Means = Mapping[str, Tensor] | None
+_MEAN, _WEIGHTS = "mean:", "weights:"
 
 
-def write_mask(path: Path, layout: Layout, kept: Tensor, means: Means) -> None:
+def write_mask(path: Path, layout: Layout, kept: Tensor, means: Means | None) -> None:
     arrays = {"kept": np.packbits(kept.numpy())}
-    arrays |= {_MEAN + site: mean.numpy() for site, mean in (means or {}).items()}
+    for prefix, tensors in () if means is None else ((_MEAN, means), (_WEIGHTS, means.weights)):
+        arrays |= {prefix + site: values.numpy() for site, values in tensors.items()}
     header = {
         "format": FORMAT,
         "layout": _LAYOUT.dump_python(layout, mode="json"),
@@ -39,7 +38,7 @@ def write_mask(path: Path, layout: Layout, kept: Tensor, means: Means) -> None:
     write_atomically(path, save(arrays, {"lesion_mask": json.dumps(header)}))
 
 
-def read_mask(path: Path) -> tuple[Layout, Tensor, Means]:
+def read_mask(path: Path) -> tuple[Layout, Tensor, Means | None]:
     if not path.is_file():
         raise LesionError(f"{path}: no such mask file")
     try:
@@ -54,8 +53,15 @@ def read_mask(path: Path) -> tuple[Layout, Tensor, Means]:
     if layout.unit != "weight" and all(site.short_name is None for site in layout.sites):
         layout = replace(layout, sites=tuple(labelled(layout.sites)))
     kept = torch.from_numpy(np.unpackbits(arrays.pop("kept"), count=layout.size)).bool()
-    means = {name.removeprefix(_MEAN): torch.from_numpy(mean) for name, mean in arrays.items()}
-    return layout, kept, means if header.get("ablation") == "mean" else None
+    means, weights = (
+        {
+            n.removeprefix(prefix): torch.from_numpy(a)
+            for n, a in arrays.items()
+            if n.startswith(prefix)
+        }
+        for prefix in (_MEAN, _WEIGHTS)
+    )
+    return layout, kept, Means(means, weights) if header.get("ablation") == "mean" else None
 
 
 def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from lesion.errors import LesionError, nearest
 from lesion.masks.file import read_mask, write_mask
 from lesion.masks.locate import NamedSites, Patterns, locate
-from lesion.masks.names import indices_of, split_names, unit_of
+from lesion.masks.means import Means, checked_means
+from lesion.masks.names import indices_of, read_names, split_names, unit_of
 from lesion.masks.sites import Layout
 from lesion.masks.unit import Unit, plural
 
@@ -41,7 +42,7 @@ class Mask(Mapping[str, Tensor]):
         self._layout = layout
         self._kept = kept.to("cpu", copy=True)
         self._by_name = {site.name: view for site, view in layout.split(self._kept).items()}
-        self._means = None if means is None else _checked_means(layout, means)
+        self._means = None if means is None else checked_means(layout, means)
 
     @classmethod
     def full(
@@ -128,11 +129,11 @@ class Mask(Mapping[str, Tensor]):
         return self._layout.labels(self.removed_indices)
 
     @property
-    def means(self) -> Mapping[str, Tensor] | None:
+    def means(self) -> Means | None:
         """What the removed units are held at, by site, or None if they are zeroed."""
         if self._means is None:
             return None
-        return {site: mean.clone() for site, mean in self._means.items()}
+        return checked_means(self._layout, self._means)
 
     def with_means(self, means: Mapping[str, Tensor] | None) -> Mask:
         """A copy whose removed units take these values at every position; None means zero.
@@ -143,7 +144,7 @@ class Mask(Mapping[str, Tensor]):
         return Mask(self._layout, self._kept, means)
 
     def replace(self, changes: Mapping[str, Tensor]) -> Mask:
-        """A copy with new values at some sites."""
+        """A copy with new values at some sites. Without means, it takes those of a given mask."""
         values = dict(self._by_name)
         for name, kept in changes.items():
             if name not in values:
@@ -156,7 +157,8 @@ class Mask(Mapping[str, Tensor]):
                 )
             values[name] = kept.cpu()
         flat = torch.cat([kept.flatten() for kept in values.values()])
-        return Mask(self._layout, flat, self._means)
+        given = changes._means if isinstance(changes, Mask) else None
+        return Mask(self._layout, flat, self._means or given)
 
     def __getitem__(self, site: str) -> Tensor:
         if site not in self._by_name:
@@ -193,7 +195,8 @@ class Mask(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         sites = "1 site" if len(self) == 1 else f"{len(self)} sites"
         held = "" if self._means is None else ", mean ablation"
-        return f"Mask({self.removed} of {self._layout.size} {plural(self.unit)} removed, {sites}{held})"
+        units = f"{self._layout.size} {plural(self.unit)}"
+        return f"Mask({self.removed} of {units} removed, {sites}{held})"
 
     def _repr_html_(self) -> str:
         layout, rows = self._layout, []
@@ -224,7 +227,7 @@ class Mask(Mapping[str, Tensor]):
                 only_other = self._by_name[site.name] & ~other._by_name[site.name]
                 only_other = only_other.repeat_interleave(site.features // site.size)
                 means[site.name] = torch.where(only_other, others, own)
-        return Mask(self._layout, kept, means)
+        return Mask(self._layout, kept, Means(means, other._means.weights | self._means.weights))
 
     def _aligned(self, other: Mask) -> Tensor:
         if self._layout != other._layout:
@@ -237,24 +240,11 @@ class Mask(Mapping[str, Tensor]):
         return f"the mask has no site {name!r}; the nearest are {nearest(str(name), self)}"
 
 
-def _checked_means(layout: Layout, means: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    sites = {site.name: site for site in layout.sites if site.side != "weight"}
-    for name, mean in means.items():
-        if name not in sites:
-            raise LesionError(f"the mask has no site {name!r} with activations to take a mean of")
-        if (shape := tuple(torch.as_tensor(mean).shape)) != (sites[name].features,):
-            raise LesionError(
-                f"site {name!r} takes {sites[name].features} means, not a tensor of shape {shape}"
-            )
-    checked = {
-        name: torch.as_tensor(means[name]).detach().to("cpu", torch.float32, copy=True)
-        for name in sites
-        if name in means
-    }
-    for name, mean in checked.items():
-        if not mean.isfinite().all():
-            raise LesionError(f"the means of site {name!r} are not all finite")
-    return checked
+def mask_from_file(path: str | Path, model: nn.Module, sites: NamedSites | None = None) -> Mask:
+    """A saved mask, or a text file that lists the names of `model`'s units."""
+    if Path(path).suffix.lower() == ".safetensors":
+        return Mask.load(path)
+    return Mask.without(model, read_names(path), sites=sites)
 
 
 def _equal_means(one: Mapping[str, Tensor] | None, other: Mapping[str, Tensor] | None) -> bool:

@@ -7,7 +7,7 @@ from pydantic import Field
 from lesion.value import Count, Value
 
 # Raise it whenever equal settings would give another result, so that no run resumes across that.
-ALGORITHM = 4
+ALGORITHM = 5
 MAX_TASKS = 16
 MAX_SKILLS = 500
 DEFAULT_ITEMS = 400
@@ -27,9 +27,9 @@ class Search(Value):
     Parameters
     ----------
     method
-        "continuous" and "hard-concrete" learn a gate for each unit. "auto" is "continuous", but
-        `dissociate` learns no gates where the units' effects alone give a selective knockout.
-        "attribution" and "magnitude" never learn any, and use none of the other settings.
+        "auto" ranks units by integrated gradients, "attribution" by the plain gradient and
+        "magnitude" by their weights. "continuous" and "hard-concrete" learn a gate for each unit,
+        and only they use the other settings. Where gates are needed, "auto" is "continuous".
     steps, batch_size
         The steps of learning, and the items of each task in one.
     learning_rate, damping
@@ -42,7 +42,7 @@ class Search(Value):
     24
     """
 
-    method: Method = "continuous"
+    method: Method = "auto"
     steps: int = Field(default=60, ge=1)
     batch_size: int = Field(default=24, ge=1)
     learning_rate: Positive = 0.1
@@ -51,8 +51,7 @@ class Search(Value):
     sharpness: tuple[Positive, Positive] = (3.0, 60.0)
 
 
-# Gates that start from the units' effects need fewer steps than gates that start from nothing.
-DEFAULT_SEARCH = Search(method="auto", steps=20, batch_size=16)
+DEFAULT_SEARCH = Search()
 
 
 class Settings(Value):

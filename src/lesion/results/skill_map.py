@@ -82,10 +82,9 @@ class SkillMap(Stored):
         return pd.DataFrame(values, rows, columns)
 
     def relation(self, one: str, other: str) -> records.RelationName:
-        """How two tasks relate: "separate", "nested", "shared" or "unclear".
+        """How two tasks relate: "separate", "nested", "overlapping", "shared" or "unclear".
 
-        A map looks for no knockouts that spare, so its "shared" includes what `dissociate` would
-        call "overlapping". With a task that was set aside, it is "unclear". It warns of a
+        With a task that was set aside, it is "unclear". It warns of a
         relation that was only estimated.
         """
         require_tasks([*self.skills, *self.skipped], one, other)

@@ -20,7 +20,6 @@ from torch import Tensor, nn
 from lesion.masks.gating import along_units, gated, intercepted
 from lesion.masks.sites import Layout, Site
 from lesion.masks.state import sent
-from lesion.tasks.pool import Pool
 from lesion.tasks.replay import Pass, around_passes
 from lesion.tasks.twins import Twins
 
@@ -35,6 +34,9 @@ class Misaligned(Exception):
 
 class Batch(Protocol):
     """Some items, ready to be run under any number of gates."""
+
+    @property
+    def rows(self) -> np.ndarray: ...
 
     @property
     def floor(self) -> Tensor:
@@ -56,7 +58,7 @@ class Held:
 
     model: nn.Module
     layout: Layout
-    pool: Pool
+    margins: Callable[[np.ndarray], Tensor]
     means: Mapping[str, Tensor] | None
     rows: np.ndarray
 
@@ -66,7 +68,7 @@ class Held:
 
     def without(self, gates: Tensor) -> Tensor:
         with gated(self.model, self.layout, gates, self.means):
-            return self.pool.margins(self.model, self.rows)
+            return self.margins(self.rows)
 
     def only(self, gates: Tensor) -> Tensor:
         return self.without(1 - gates)
@@ -79,6 +81,7 @@ class Recording:
     margins: Tensor = field(init=False)
     passes: list[dict[Site, Tensor]] = field(default_factory=list)
     rows: dict[Hashable, int] = field(default_factory=dict)
+    bytes: int = 0
     _places: int = 0
 
     def note(self, named: Pass) -> Change:
@@ -90,13 +93,10 @@ class Recording:
             if site in seen:
                 raise Misaligned(f"{site.name} runs twice in one pass")
             seen[site] = activations.clone()
+            self.bytes += activations.nbytes
             return activations
 
         return keep
-
-    @property
-    def bytes(self) -> int:
-        return sum(values.nbytes for seen in self.passes for values in seen.values())
 
     def like(self, site: Site, activations: Tensor, named: Pass, number: int) -> Tensor:
         """What stands in for `activations` in the pass of this `number`."""
@@ -136,6 +136,11 @@ class Twinned:
         with self.patched(gates, self.on_twins):
             return self.twins.margins(self.model, self.rows.tolist(), False, self.on_twins.rows)
 
+    def without_at(self, gates: Tensor, position: int) -> Tensor:
+        """As `without`, at one position of a text alone."""
+        with self.patched(gates, self.on_twins, position):
+            return self.twins.margins(self.model, self.rows.tolist(), False, self.on_twins.rows)
+
     def only(self, gates: Tensor) -> Tensor:
         with self.patched(gates, self.on_items):
             return self.twins.margins(self.model, self.rows.tolist(), True, self.on_items.rows)
@@ -148,7 +153,13 @@ class Twinned:
     def on_items(self) -> Recording:
         return self._recorded(twin=False)
 
-    def patched(self, gates: Tensor, donor: Recording) -> AbstractContextManager[None]:
+    @property
+    def bytes(self) -> int:
+        return sum(held.bytes for held in vars(self).values() if isinstance(held, Recording))
+
+    def patched(
+        self, gates: Tensor, donor: Recording, position: int | None = None
+    ) -> AbstractContextManager[None]:
         by_site, numbers = self.layout.split(gates), count()
         touched = {site for site, own in by_site.items() if own.requires_grad or (own < 1).any()}
 
@@ -156,6 +167,9 @@ class Twinned:
             if site not in touched:
                 return activations
             values = donor.like(site, activations, named, number)
+            if position is not None:
+                places = [place for name, place in named.names if name[1] != position]  # type: ignore[index]
+                values.flatten(0, -2)[places] = activations.flatten(0, -2)[places]
             return torch.lerp(values, activations, along_units(site, by_site[site], activations))
 
         return _changing(self.model, lambda named: partial(patch, named, next(numbers)))

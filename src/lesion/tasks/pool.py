@@ -42,18 +42,18 @@ class Pool:
             self.margins(model, np.flatnonzero(self.row == 0))
 
         overall = np.repeat([float(task.chance) for task in self.tasks], sizes)
-        own = np.array(self._column("chances"), dtype=float)
+        own = np.array(self.column("chances"), dtype=float)
         self.chance = np.where(np.isnan(own), overall, own)
         for item in np.flatnonzero(~((self.chance > 0) & (self.chance < 1))):
             raise LesionError(
                 f"task {self.names[self.task[item]]!r}: chance must lie in (0, 1), "
                 f"not {self.chance[item]}"
             )
-        self.answers = self._column("answers")
-        self.texts = [text or "" for text in self._column("texts")]
+        self.answers = self.column("answers")
+        self.texts = [text or "" for text in self.column("texts")]
         self.groups = [
             f"row {row}" if group is None else str(group)
-            for group, row in zip(self._column("groups"), self.row, strict=True)
+            for group, row in zip(self.column("groups"), self.row, strict=True)
         ]
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ class Pool:
 
         Compare them within a task: two tasks may read different outputs for one input.
         """
-        return [None if content is None else str(content) for content in self._column("contents")]
+        return [None if content is None else str(content) for content in self.column("contents")]
 
     def margins(self, model: nn.Module, items: np.ndarray) -> Tensor:
         """Differentiable margins, in the order of `items`."""
@@ -96,7 +96,7 @@ class Pool:
         batches, owners = [], self.task[items]
         for owner in np.unique(owners):
             own = items[owners == owner]
-            step = _items_per_pass(self.tasks[owner], device_of(model))
+            step = items_per_pass(self.tasks[owner], device_of(model))
             batches += [own[start : start + step] for start in range(0, len(own), step)]
         margins = np.full(len(self), np.nan)
         for batch in track(batches, label):
@@ -111,7 +111,7 @@ class Pool:
                 f"the model gives a margin of {margins[item]}"
             )
 
-    def _column(self, attribute: str) -> list[Any]:
+    def column(self, attribute: str) -> list[Any]:
         column: list[Any] = []
         for name, task in zip(self.names, self.tasks, strict=True):
             values = getattr(task, attribute, None)
@@ -134,7 +134,7 @@ def _require_task(name: str, task: Task) -> None:
         raise LesionError(f"task {name!r} has no items")
 
 
-def _items_per_pass(task: Task, device: torch.device) -> int:
+def items_per_pass(task: Task, device: torch.device) -> int:
     on_cpu = getattr(task, "items_per_pass", DEFAULT_ITEMS_PER_PASS)
     return on_cpu if device.type == "cpu" else getattr(task, "items_per_gpu_pass", on_cpu)
 

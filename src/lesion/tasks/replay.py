@@ -1,6 +1,6 @@
 """Record what some layers give for each input, and replay it in place of running them again.
 
-A task names the rows or tokens of each of its passes. `discovery/frozen_layers.py` chooses the
+A task names the rows or tokens of each of its passes. `search/frozen_layers.py` chooses the
 layers.
 """
 

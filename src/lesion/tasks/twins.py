@@ -2,10 +2,11 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import cache
-from typing import Any, Protocol
+from functools import cache, lru_cache, partial
+from typing import Any, Protocol, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -21,9 +22,11 @@ from lesion.tasks.vocabulary import tokenised
 
 # The row of a recording at which each named place lies.
 Recorded = Mapping[Hashable, int]
+Read = Callable[[nn.Module, Sequence[Comparisons]], Tensor]
 
 # A twin is the best of so many, so that pairing takes time in proportion to the items.
 _CANDIDATES = 64
+_ITEMS_KEPT = 256
 
 
 class Twins(Protocol):
@@ -54,12 +57,15 @@ def twins_of(model: nn.Module, task: Any, blocks: Sequence[Hashable], seed: int)
 class ClassTwins:
     """A twin is an input of another class, and of the same length."""
 
-    def __init__(self, task: Classify, blocks: Sequence[Hashable], rng: np.random.Generator):
+    def __init__(
+        self, task: Classify, blocks: Sequence[Hashable], rng: np.random.Generator
+    ) -> None:
         self._task, labels = task, task.labels.numpy()
         self.partners = np.arange(len(task))
         for rows in _members([(b, task.length_of(row)) for row, b in enumerate(blocks)]).values():
             for label in np.unique(labels[rows]):
-                own, others = (np.compress(t, rows) for t in _split(labels[rows] == label))
+                own = np.compress(labels[rows] == label, rows)
+                others = np.compress(labels[rows] != label, rows)
                 if len(others):
                     self.partners[own] = np.resize(rng.permutation(others), len(own))
 
@@ -75,27 +81,36 @@ class TextTwins:
     In whole sentences, the words that all options begin with count as the prompt.
     """
 
-    def __init__(self, task: Choices, blocks: Sequence[Hashable], rng: np.random.Generator):
+    def __init__(self, task: Choices, blocks: Sequence[Hashable], rng: np.random.Generator) -> None:
         items = task.items
         openings = list(map(_opening, items))
         tokens = tokenised(task.tokenizer, openings)
         partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng)
-        twins = [_twin(item, openings[other]) for item, other in zip(items, partners, strict=True)]
-        self.task, self.twins = task, task.with_items(twins)
-        self._sides = cache(self._both_sides)
+        self.openings = [i.twin or openings[at] for i, at in zip(items, partners, strict=True)]
+        self.task, self.twins = task, task.with_items(list(map(_twin, items, self.openings)))
+        self._read: Read = margins_of
+        self._sides = lru_cache(_ITEMS_KEPT)(self._both_sides)
+
+    def reading(self, read: Read) -> Self:
+        """The same twins, with `read` in place of the margins."""
+        other = copy(self)
+        other._read = read
+        return other
 
     def margins(
         self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
     ) -> Tensor:
-        return margins_of(model, self.comparisons(model, rows, twin, other))
+        return self._read(model, self.comparisons(model, rows, twin, other))
 
     def comparisons(
         self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
     ) -> list[Comparisons]:
+        if other is None and not twin:
+            return [self.task.comparisons(model, row) for row in rows]
         sides = [self._sides(model, row) for row in rows]
         if other is None:
             return [both[twin] for both in sides]
-        paired = cache(lambda *alignment: _with_donors(*alignment, other))
+        paired = cache(partial(_with_donors, recorded=other))
 
         def patched(term: Term, donor: Term) -> Term:
             shift = donor.position - term.position
@@ -169,7 +184,6 @@ def _opening(item: Item) -> str:
 def _twin(item: Item, opening: str) -> Item:
     if len(set(item.prompts)) > 1:  # One continuation after two prompts, which change places.
         return replace(item, prompts=item.prompts[::-1])
-    opening = item.twin or opening
     if item.prompt:
         return replace(item, prompts=(opening,) * len(item.prompts))
     own = _opening(item)
@@ -182,7 +196,3 @@ def _members(keys: Sequence[Hashable]) -> dict[Hashable, list[int]]:
     for row, key in enumerate(keys):
         members[key].append(row)
     return members
-
-
-def _split(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return flags, ~flags

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.frozen_layers import cache_frozen_layers
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Site, is_projection, widths
+from lesion.search.frozen_layers import cache_frozen_layers
 from lesion.studies.stimuli.demo import NOUNS
 from lesion.studies.stimuli.one_skill import Item
 from lesion.studies.train import Training, train

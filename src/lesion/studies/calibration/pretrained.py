@@ -8,20 +8,20 @@ from typing import get_args
 import torch
 from torch import nn
 
-from lesion.discovery.ablations import ablated
-from lesion.dissociation.prepare import AtChance
-from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionWarning
+from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
 from lesion.masks.state import copy_of
 from lesion.models.pinned import PinnedModel
 from lesion.results.settings import ALGORITHM
 from lesion.runs.trials import Trial, Workspace
+from lesion.search.ablations import ablated
 from lesion.studies.calibration.planting import new_skills, plant
 from lesion.studies.stimuli.one_skill import Division, Skill, divided
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.value import Value
+from lesion.verdict.entry import dissociate
 
 APART, TOGETHER, NOT_PLANTED = "planted apart", "planted together", "not planted"
 _DIVISIONS = {f"{s} by {d}": (s, d) for d, s in product(get_args(Division), get_args(Skill))}

@@ -6,20 +6,20 @@ from itertools import product
 import numpy as np
 from torch import Tensor, nn
 
-from lesion.discovery.objectives import Loss, Subnetwork
-from lesion.discovery.search import search
-from lesion.dissociation.folds import Folds, Shards
 from lesion.masks.apply import masked
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Layout
 from lesion.results.settings import Search
+from lesion.search.gates import search
+from lesion.search.objectives import Loss, Subnetwork
 from lesion.stats.regression import clustered
 from lesion.tasks.pool import Pool, credit
 from lesion.value import Value
 
 GATE = 0.9
 SEEDS = 3
-# Of the twelve shards.
+Shards = tuple[int, ...]
+# Of twelve shards, into which the items are dealt in turn.
 TRAIN, VALIDATION, TEST = (0, 1, 2, 3, 4), (5, 6), (7, 8, 9, 10, 11)
 
 _GRID = [
@@ -46,12 +46,16 @@ class Passes(Value):
 
 
 def published_rule(model: nn.Module, layout: Layout, pool: Pool) -> list[Passes]:
-    folds = Folds.of(pool, seed=0)
+    tasks = range(len(pool.tasks))
+
+    def items(task: int, split: Shards) -> np.ndarray:
+        return np.flatnonzero((pool.task == task) & np.isin(pool.row % 12, split))
 
     def accuracies(mask: Mask, split: Shards) -> np.ndarray:
         with masked(model, mask):
-            right = credit(pool.score(model, folds.sample(None, split)), pool.chance)
-        return np.array([right[folds.items(task, split)].mean() for task in folds.tasks])
+            every = np.concatenate([items(task, split) for task in tasks])
+            right = credit(pool.score(model, every), pool.chance)
+        return np.array([right[items(task, split)].mean() for task in tasks])
 
     def difference(mask: Mask, split: Shards, task: int) -> float:
         clamped = accuracies(mask, split).clip(min=pool.chance[0])
@@ -59,7 +63,7 @@ def published_rule(model: nn.Module, layout: Layout, pool: Pool) -> list[Passes]
 
     def find(task: int, settings: Search, seed: int) -> Mask:
         def draw_loss(size: int, rng: np.random.Generator) -> Loss:
-            return partial(_cross_entropy, pool, rng.choice(folds.items(task, TRAIN), size))
+            return partial(_cross_entropy, pool, rng.choice(items(task, TRAIN), size))
 
         found = search(
             model, layout, Subnetwork(draw_loss, _PRICE_OF_ALL / layout.size), settings, seed
@@ -79,7 +83,7 @@ def published_rule(model: nn.Module, layout: Layout, pool: Pool) -> list[Passes]
         passed = bool(accuracies(masks[0] | ~masks[0], TEST).min() >= GATE)
         return Passes(subnetwork=alone, rule=alone and ablated and passed)
 
-    return [judge(task) for task in folds.tasks]
+    return [judge(task) for task in tasks]
 
 
 def _cross_entropy(pool: Pool, items: np.ndarray, model: nn.Module) -> Tensor:

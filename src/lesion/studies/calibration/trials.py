@@ -8,13 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lesion.discovery.balance import Balance
-from lesion.dissociation.damage import Yardstick, selectivity
-from lesion.dissociation.folds import Folds
-from lesion.dissociation.prepare import AtChance
-from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionWarning
-from lesion.masks.apply import masked
+from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Unit
 from lesion.results.records import RelationName
@@ -27,6 +22,7 @@ from lesion.studies.calibration.networks import Shape
 from lesion.studies.calibration.published import published_rule
 from lesion.tasks.pool import Pool
 from lesion.value import Value
+from lesion.verdict.entry import dissociate, evaluate
 
 _FRESH_ITEMS = 1500
 
@@ -144,20 +140,21 @@ class Examine(Trial[Examined]):
 
 
 def _true_selectivities(specimen: Specimen, result: Result) -> list[float]:
-    """What the intervals estimate, measured on many fresh items."""
-    network = specimen.network
-    pool = Pool(network, specimen.tasks(_FRESH_ITEMS))
-    items = np.arange(len(pool))
-    folds = Folds(pool.task, group=items, shard=np.zeros_like(items))
-    yardstick = Yardstick(pool, folds, Balance.of(pool), pool.score(network, items))
-
-    def margins(mask: Mask) -> np.ndarray:
-        with masked(network, mask):
-            return pool.score(network, items)
-
+    """What the intervals estimate, measured on many fresh items with their own twins."""
+    tasks = specimen.tasks(_FRESH_ITEMS)
+    by_fold = [
+        evaluate(
+            specimen.network,
+            tasks,
+            dict(zip(result.seed_masks, masks, strict=True)),
+            ablation=result.settings.ablation,
+            progress=False,
+        )
+        for masks in zip(*result.seed_masks.values(), strict=True)
+    ]
     return [
-        float(selectivity(yardstick.damages(np.array(list(map(margins, masks)))), task))
-        for task, masks in enumerate(result.seed_masks.values())
+        float(np.mean([fold.tasks[name].selectivity["mean"] for fold in by_fold]))
+        for name in result.tasks
     ]
 
 

@@ -11,8 +11,8 @@ import torch
 from scipy import stats
 from torch import Tensor, nn
 
-from lesion.dissociation.map.protocol import skill_map
 from lesion.errors import LesionWarning
+from lesion.maps.entry import skill_map
 from lesion.studies.composition.family import Family
 from lesion.studies.stimuli.hyperteacher import Tasks
 from lesion.studies.stimuli.support import Combination

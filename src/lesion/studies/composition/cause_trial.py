@@ -11,10 +11,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from lesion.dissociation.map.job import MAP_ALGORITHM
-from lesion.dissociation.prepare import AtChance
-from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionWarning
+from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
 from lesion.masks.patterns import bernoulli, biregular
 from lesion.masks.select import Ranking
@@ -37,6 +35,7 @@ from lesion.studies.stimuli.hyperteacher import Tasks, Teacher
 from lesion.studies.stimuli.support import every_combination, ring_or_halves
 from lesion.studies.train import Metrics, Training, train
 from lesion.value import Count, Value
+from lesion.verdict.entry import dissociate
 
 Kind = Literal["dense", "top-k", "l1", "bernoulli", "biregular", "pruned"]
 Built = Literal["built modular", "built mixed", "built mixed, top-k"]
@@ -121,7 +120,7 @@ class Measured(Value):
 
 
 class Network(Trial[Measured], Shared):
-    version: ClassVar[int] = 1 + ALGORITHM + MAP_ALGORITHM
+    version: ClassVar[int] = 1 + ALGORITHM
 
     kind: Kind | Built
     connected: bool

@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from lesion.atomic import write_atomically
-from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionWarning
 from lesion.masks.patterns import diagnose
 from lesion.masks.state import sent
@@ -27,6 +26,7 @@ from lesion.studies.networks.decoder import Decoder
 from lesion.studies.train import History, Metrics, Training, load_weights, train
 from lesion.tasks.classify import Classify
 from lesion.value import added
+from lesion.verdict.entry import dissociate
 
 R = TypeVar("R")
 

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 
 from torch import Tensor, nn
 
-from lesion.discovery.frozen_layers import cache_frozen_layers
 from lesion.masks.mask import Mask
 from lesion.runs.trials import Workspace
+from lesion.search.frozen_layers import cache_frozen_layers
 from lesion.studies.networks.encoders import matrices, split_at
 from lesion.studies.subroutines.networks import Architecture
 from lesion.studies.subroutines.stimuli import Data, Stimuli

@@ -5,9 +5,8 @@ from typing import ClassVar
 
 import torch
 
-from lesion.dissociation.prepare import AtChance
-from lesion.dissociation.protocol import dissociate
 from lesion.errors import LesionWarning
+from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
 from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH
 from lesion.runs.trials import Trial, Workspace
@@ -18,6 +17,7 @@ from lesion.studies.subroutines.networks import seconds_per_stimulus
 from lesion.studies.subroutines.stimuli import SUBROUTINES, family_of
 from lesion.tasks.odd_one_out import OddOneOut, Rule
 from lesion.value import Value
+from lesion.verdict.entry import dissociate
 
 # Independent groups of problems that a verdict needs.
 MIN_GROUPS = 25

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from lesion.cache import keep_last
-from lesion.discovery.memory import Loss
-from lesion.discovery.objectives import Subnetwork
-from lesion.discovery.search import search
 from lesion.masks.apply import export, masked, reinitialised
 from lesion.masks.mask import Mask
 from lesion.masks.select import random_like
 from lesion.results.settings import Search
 from lesion.runs.trials import R, Trial, Workspace
+from lesion.search.gates import search
+from lesion.search.memory import Loss
+from lesion.search.objectives import Subnetwork
 from lesion.studies.networks.encoders import split_at
 from lesion.studies.subroutines.base import TrainBase
 from lesion.studies.subroutines.blocks import places

@@ -1,0 +1,1 @@
+"""Whether a skill is built from others: `compose`."""

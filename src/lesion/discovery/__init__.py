@@ -1,1 +1,0 @@
-"""Learn which units matter: gates, objectives and the one search loop."""

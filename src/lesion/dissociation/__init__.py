@@ -1,1 +1,0 @@
-"""The protocol: splits, searches, controls and the verdict."""

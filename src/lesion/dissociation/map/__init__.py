@@ -1,1 +1,0 @@
-"""The map of many skills: one blind knockout for each, and its damage to the others."""

@@ -1,0 +1,1 @@
+"""What a verdict, a map and a composition all do: check, rank, measure cells and judge."""

@@ -1,0 +1,97 @@
+"""What can go wrong before the long work does so here."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from lesion.errors import LesionError, nearest
+from lesion.experiment.request import Place
+from lesion.experiment.subject import Loaded
+from lesion.masks.apply import require_fit
+from lesion.masks.locate import coverage, locate, usual_unit
+from lesion.masks.mask import Mask
+from lesion.masks.sites import Layout
+from lesion.masks.state import frozen
+from lesion.masks.unit import Unit, plural
+from lesion.search.preflight import ends_of, without, working_sites
+from lesion.tasks.pool import Pool
+
+# In all, and at least of each task.
+_ITEMS_FOR_CHECKS, _LEAST_ITEMS = 16, 2
+
+
+class AtChance(LesionError):
+    """The intact model has no skill to remove."""
+
+
+def require_known(what: str, given: Iterable[str], names: Collection[str]) -> None:
+    for name in (name for name in given if name not in names):
+        raise LesionError(
+            f"{what} is for {name!r}, which is no task; the nearest are {nearest(str(name), names)}"
+        )
+
+
+def require_writable(pool: Pool) -> None:
+    for text in (*pool.names, *pool.groups, *pool.texts):
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise LesionError(f"{text!a} holds half of a character, so it can't be saved") from None
+
+
+def sites_to_search(
+    model: nn.Module, tasks: Mapping[str, Loaded], unit: Unit | None, place: Place
+) -> tuple[Layout, list[str]]:
+    """The working sites, and cautions about them."""
+    unit = unit or ("neuron" if place.sites else usual_unit(model))
+    layout, chosen = locate(model, unit, place.include, place.sites), place.include or place.sites
+    each, cautions = max(_LEAST_ITEMS, _ITEMS_FOR_CHECKS // len(tasks)), []
+    with frozen(model):
+        pool = Pool(model, {name: loaded.pool.tasks[0] for name, loaded in tasks.items()})
+        starts = np.flatnonzero(pool.row == 0)
+        rows = (loaded.folds.rows[:each] for loaded in tasks.values())
+        items = np.concatenate([start + own for start, own in zip(starts, rows, strict=True)])
+        ends = ends_of(model, layout, pool, items)
+        if not chosen:
+            vectors = [site for site in layout.sites if unit == "weight" and len(site.shape) < 2]
+            if not (layout := without(layout, [*ends, *vectors])).sites:
+                raise LesionError(
+                    "the model has only embeddings and readouts, which are left out; "
+                    "ask for them with `include`"
+                )
+        elif ends:
+            cautions.append(
+                f"The sites include an embedding or a readout ({ends[0].name}). Cutting a task's "
+                "own rows there separates any two tasks, whatever the rest of the model does."
+            )
+        layout = working_sites(model, layout, pool, items)
+    if not chosen and unit != "weight" and 2 * (share := coverage(model, layout)) < 1:
+        cautions.append(
+            f"Only {share:.0%} of the model's {plural(unit)} could be searched, so the result says "
+            "nothing of the rest."
+        )
+    if layout.size < 2:
+        raise LesionError(f"there is only one {unit} to search")
+    return layout, cautions
+
+
+def common_layout(model: nn.Module, masks: Mapping[str, Mask]) -> Layout:
+    """The sites of all of the given masks."""
+    for name, mask in masks.items():
+        if not isinstance(mask, Mask) or not mask.removed:
+            raise LesionError(f"the mask for {name!r} must be a Mask that removes some units")
+        require_fit(model, mask.layout)
+    layouts = sorted((masks[name].layout for name in sorted(masks)), key=lambda own: -own.size)
+    units = {layout.unit for layout in layouts}
+    mixed = len(units) > 1
+    if mixed and not units <= {"neuron", "head", "neuron+head"}:
+        raise LesionError(f"the masks must all have one unit, not {sorted(units)}")
+    sites = {
+        site.name: replace(site, unit=layout.unit_of(site)) if mixed else site
+        for layout in layouts
+        for site in layout.sites
+    }
+    unit = "neuron+head" if mixed else layouts[0].unit
+    return replace(layouts[0], unit=unit, sites=tuple(sites.values()))

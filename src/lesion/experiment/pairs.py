@@ -1,0 +1,147 @@
+"""Measure as much of each pair of skills as it takes to judge it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from lesion.experiment.experiment import BOTH_LOOKS, CURVE, Ask, Experiment
+from lesion.experiment.judge import Blow, Judged, Side, judge
+from lesion.experiment.measures import Measured
+from lesion.experiment.skill import Skill, Tested
+from lesion.search.effects import likeness
+from lesion.stats.bootstrap import Interval
+
+Way = tuple[Skill, Skill]
+
+
+def own_cells(experiment: Experiment, skills: Iterable[Skill]) -> dict[Skill, Ask]:
+    """Each knockout on its own task, on as many items as it takes to tell whether it works."""
+    asks = {skill: Ask(skill, skill.knockout) for skill in skills}
+    experiment.measure("knockouts", asks.values())
+    for skill, ask in asks.items():
+        loss = skill.yardstick.loss(experiment[ask])
+        if loss["low"] <= experiment.rules.works < loss["high"]:
+            asks[skill] = ask._replace(stretches=BOTH_LOOKS)
+    experiment.measure("knockouts", asks.values())
+    return asks
+
+
+def first_choices(task: Tested, found: Measured) -> tuple[int, float, float] | None:
+    """So many items, and the rates of right first choices on them before and after."""
+    before = dict(zip(task.surveyed.intact.rows, task.surveyed.intact.first, strict=False))
+    both = [
+        (before[r], now) for r, now in zip(found.rows, found.first, strict=False) if r in before
+    ]
+    rates = np.mean(both or [(0, 0)], axis=0)
+    return (len(both), float(rates[0]), float(rates[1])) if both else None
+
+
+@dataclass
+class _Sought:
+    """The cells of one way of a pair. Without `blind`, that loss is only estimated."""
+
+    blind: Ask | None
+    random: Ask | None = None
+    sparing: tuple[Ask, Ask] | None = None
+
+
+class Pairs:
+    """The relations among `skills`. `own` has each knockout's cell on its own task."""
+
+    def __init__(
+        self, experiment: Experiment, own: Mapping[Skill, Ask], skills: Sequence[Skill]
+    ) -> None:
+        self._experiment, self._rules, self.own = experiment, experiment.rules, own
+        self.skills = skills
+        effects = [skill.ranking.effects.by_fold for skill in skills]
+        self._likeness = likeness(experiment.layout, effects) if skills else np.zeros((0, 0))
+        self._number = {skill: number for number, skill in enumerate(self.skills)}
+        self._losses: dict[Ask, tuple[Interval, Measured]] = {}
+        self.sought: dict[Way, _Sought] = {}
+        self.estimates: Mapping[Way, Interval] = {}
+
+    def likeness(self, one: Skill, other: Skill) -> float:
+        return float(self._likeness[self._number[one], self._number[other]])
+
+    def loss(self, ask: Ask) -> Interval:
+        if ask not in self._losses:
+            found = self._experiment[ask]
+            self._losses[ask] = ask.task.yardstick.loss(found), found
+        return self._losses[ask][0]
+
+    def settle(self, estimates: Mapping[Way, Interval] | None = None) -> dict[Way, Judged]:
+        """A first look at every pair, and a second where that leaves it unclear.
+
+        A way that has an entry in `estimates` isn't measured.
+        """
+        self.estimates, pairs = estimates or {}, list(combinations(self.skills, 2))
+        ways = [way for pair in pairs for way in (pair, pair[::-1])]
+        self.sought = {
+            way: _Sought(None if way in self.estimates else Ask(way[1], way[0].knockout))
+            for way in ways
+        }
+        self._look(ways)
+        unclear = [pair for pair in pairs if self.judged(*pair).relation == "unclear"]
+        again = [way for pair in unclear for way in (pair, pair[::-1]) if self._extend(way)]
+        self._look(again)
+        return {pair: self.judged(*pair) for pair in pairs}
+
+    def blind(self, skill: Skill, other: Skill) -> Ask:
+        """The cell of one skill's knockout on the other, on as many items as were looked at."""
+        return self.sought[skill, other].blind or Ask(other, skill.knockout)
+
+    def judged(self, one: Skill, other: Skill) -> Judged:
+        sides = self.side(one, other), self.side(other, one)
+        return judge(sides, self.likeness(one, other), self._rules)
+
+    def side(self, skill: Skill, other: Skill) -> Side:
+        sought, own = self.sought[skill, other], self.loss(self.own[skill])
+        if sought.blind is None:
+            blind = Blow(own, self.estimates[skill, other])
+        else:
+            random = sought.random and self.loss(sought.random)["mean"]
+            blind = replace(self._blow(self.own[skill], sought.blind), random=random)
+        sparing = sought.sparing and self._blow(*sought.sparing)
+        return Side(skill.name, blind, sparing, skill.surveyed.one_way)
+
+    def _blow(self, own: Ask, other: Ask) -> Blow:
+        loss = self.loss(other)
+        first = first_choices(other.task, self._losses[other][1])
+        return Blow(self.loss(own), loss, first=first and first[1:])
+
+    def _look(self, ways: Sequence[Way]) -> None:
+        self._experiment.measure("crossings", self._asks(ways))
+        for way in ways:
+            self._follow_up(way)
+        self._experiment.measure("sparing knockouts", self._asks(ways))
+
+    def _asks(self, ways: Sequence[Way]) -> Iterator[Ask]:
+        for sought in map(self.sought.__getitem__, ways):
+            yield from filter(None, [sought.blind, sought.random, *(sought.sparing or ())])
+
+    def _follow_up(self, way: Way) -> None:
+        """Where a blind knockout doesn't spare: would random units do as much, and would others?"""
+        (skill, other), sought, rules = way, self.sought[way], self._rules
+        blind = self.side(*way).blind
+        # Random units tell nothing where the same units are known to carry both.
+        if blind.crosses(rules) and rules.unlike <= self.likeness(*way) < rules.alike:
+            sought.random = Ask(other, self._experiment.at_random(skill.knockout), CURVE)
+        if blind.works(rules) and not blind.spares(rules) and not sought.sparing:
+            units = skill.ranking.sparing(other.ranking, skill.knockout.sizes, rules.works)
+            sought.sparing = (Ask(skill, units), Ask(other, units)) if units else None
+
+    def _extend(self, way: Way) -> bool:
+        sought, side, rules = self.sought[way], self.side(*way), self._rules
+        if not side.blind.works(rules) or side.one_way or way[1].surveyed.one_way:
+            return False
+        unlike = self.likeness(*way) < rules.unlike
+        if unlike and side.spares(rules):
+            return False
+        if sought.blind and side.blind.undecided(rules):
+            sought.blind = sought.blind._replace(stretches=BOTH_LOOKS)
+        if sought.sparing and side.sparing and side.sparing.undecided(rules):
+            own, other = (ask._replace(stretches=BOTH_LOOKS) for ask in sought.sparing)
+            sought.sparing = own, other
+        return True

@@ -1,0 +1,145 @@
+"""What a run is asked to do: a model and tasks, as objects or by name, and where to run."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+from torch import nn
+
+from lesion.errors import LesionError
+from lesion.experiment.subject import Origin
+from lesion.masks.locate import NamedSites, Patterns
+from lesion.masks.sites import unwrap
+from lesion.models.hub import ModelSpec
+from lesion.runs.compute import Compute
+from lesion.runs.workers import home_device
+from lesion.tasks.options import ItemOptions
+from lesion.tasks.protocol import Task
+from lesion.tasks.spec import TaskSpec
+
+File = str | os.PathLike[str]
+Model = nn.Module | File
+Tasks = Mapping[str, Task | File] | Sequence[File] | File
+
+
+@dataclass(frozen=True)
+class Place:
+    """The arguments that say where units are looked for, and where the work runs and is kept."""
+
+    include: Patterns | None = None
+    sites: NamedSites | None = None
+    out: File | None = None
+    compute: Compute = field(default_factory=Compute)
+    progress: bool = True
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.out is None else Path(self.out).expanduser()
+
+
+@dataclass(frozen=True)
+class Request:
+    """Other processes can help only if every task has an origin."""
+
+    model: nn.Module
+    processor: Any
+    tasks: dict[str, Task]
+    origins: dict[str, Origin]
+    place: Place
+
+    @classmethod
+    def of(
+        cls, model: Model, revision: str | None, tasks: Mapping[str, Task | Origin], place: Place
+    ) -> Self:
+        """`tasks` come from `named_tasks`, so every file has been checked before a model loads."""
+        origins = {name: task for name, task in tasks.items() if isinstance(task, Origin)}
+        if isinstance(model, nn.Module):
+            if place.compute.device != "auto" or revision:
+                raise LesionError("`device` and `revision` go with a model's name, not a module")
+            return cls(unwrap(model), None, dict(tasks), {}, place)  # type: ignore[arg-type]
+        where = place.compute if len(origins) == len(tasks) else place.compute.changed(workers=1)
+        network, processor = _spec(model, revision).load(str(home_device(where)))
+        files = dict.fromkeys(origin.file for origin in origins.values())
+        read = {file: file.load(network, processor) for file in files}
+        loaded = {n: read[t.file][t.name] if isinstance(t, Origin) else t for n, t in tasks.items()}
+        return cls(network, processor, loaded, origins, place)
+
+    @property
+    def live(self) -> bool:
+        return len(self.origins) < len(self.tasks)
+
+    def described(self, names: Sequence[str], **arguments: Any) -> dict[str, Any]:
+        """What it takes to repeat a run of the tasks in `names`, beside its settings, as JSON."""
+        arguments |= {"include": self.place.include, "sites": self.place.sites}
+        found: dict[str, Any] = {"arguments": {k: v for k, v in arguments.items() if v}}
+        if not self.live:
+            files = dict.fromkeys(self.origins[name].file for name in names)
+            found["source"] = {"model": self.origins[names[0]].model, "tasks": list(files)}
+        return TypeAdapter(dict).dump_python(found, mode="json", exclude_defaults=True)
+
+
+def named_tasks(
+    tasks: Tasks,
+    model: Model,
+    revision: str | None,
+    reading: Mapping[str, Any],
+    most: int | None = None,
+) -> dict[str, Task | Origin]:
+    """Files are read without the model. A task takes its file's name, or a mapping's."""
+    options = ItemOptions.of(**{"items": most, **reading})
+
+    def origins(file: Any) -> list[Origin]:
+        if not isinstance(file, str | os.PathLike):
+            raise LesionError(
+                "give the tasks as a mapping from name to task, or as a list of files"
+            )
+        if isinstance(model, nn.Module):
+            raise LesionError(
+                "files of items go with a model's name. For a module, make the tasks with "
+                "`read_tasks(file, model, tokenizer)`"
+            )
+        # Not resolved: a link's own name is the task's, and its suffix tells the kind of file.
+        specs = TaskSpec.under(Path(file).expanduser().absolute(), options)
+        spec = _spec(model, revision)
+        return [Origin(model=spec, file=s, name=name) for s in specs for name in s.check()]
+
+    def only(name: str, task: Task | File) -> Task | Origin:
+        if not isinstance(task, str | os.PathLike):
+            return task
+        if len(found := origins(task)) > 1:
+            raise LesionError(f"{task} holds {len(found)} tasks, where {name!r} needs one")
+        return found[0]
+
+    if isinstance(tasks, Mapping):
+        named = {name: only(name, task) for name, task in tasks.items()}
+        if reading and not any(isinstance(task, Origin) for task in named.values()):
+            raise LesionError(f"`{next(iter(reading))}` says how to read files, and none is given")
+        return named
+    files = tasks if isinstance(tasks, list | tuple) else [tasks]
+    found = [origin for file in files for origin in origins(file)]
+    for name in (n for n, count in Counter(origin.name for origin in found).items() if count > 1):
+        raise LesionError(f"a task takes its file's name, and two files are named {name!r}")
+    return {origin.name: origin for origin in found}
+
+
+def require_names(names: Sequence[str], most: int, advice: str = "") -> None:
+    if not 2 <= len(names) <= most:
+        raise LesionError(f"give from 2 to {most} tasks, not {len(names)}{advice}")
+    if not all(isinstance(name, str) and name for name in names):
+        raise LesionError(f"task names must be non-empty strings, not {list(names)}")
+    if len({name.casefold() for name in names}) < len(names):
+        raise LesionError(f"task names become file names, so case can't tell {list(names)} apart")
+
+
+def _spec(model: File, revision: str | None) -> ModelSpec:
+    """A folder goes by its absolute path, as a worker may start in another."""
+    if not isinstance(model, str | os.PathLike):
+        raise LesionError(
+            f"a model is a module, a hub name or a folder, not {type(model).__name__}"
+        )
+    folder = Path(model).expanduser()
+    return ModelSpec(folder.resolve() if folder.is_dir() else os.fspath(model), revision)

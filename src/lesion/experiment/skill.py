@@ -1,0 +1,133 @@
+"""One task of a running experiment, with what its trials have found."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lesion.experiment.cell import Units
+from lesion.experiment.measures import Yardstick
+from lesion.experiment.ranking import Rank, Ranked, Ranking
+from lesion.experiment.subject import Loaded
+from lesion.experiment.survey import Survey, Surveyed
+from lesion.masks.mask import Mask
+from lesion.masks.means import Means
+from lesion.masks.sites import Layout
+from lesion.results import records
+from lesion.runs.trials import Workspace
+from lesion.stats.shares import clipped, share
+from lesion.tasks.pool import credit
+from lesion.tasks.twins import TextTwins
+
+
+@dataclass(frozen=True, eq=False)
+class Tested:
+    """A task on which units can be tried."""
+
+    name: str
+    loaded: Loaded
+    survey: Survey
+    surveyed: Surveyed
+    workspace: Workspace
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        return self.surveyed.yardstick(self.loaded)
+
+    @property
+    def layout(self) -> Layout:
+        return self.survey.subject.layout
+
+    def accuracy(self, rows: list[int], margins: list[float]) -> records.Interval:
+        right = credit(np.array(margins), self.loaded.pool.chance[rows])
+        return clipped(share(right, np.ones(len(rows)), self.loaded.folds.group[rows]))
+
+    @cached_property
+    def baseline(self) -> records.Baseline:
+        loaded, found, intact = self.loaded, self.surveyed, self.surveyed.intact
+        task, row = loaded.pool.tasks[0], intact.rows[0]
+        twins = loaded.twins if found.twins else None
+        return records.Baseline(
+            chance=loaded.pool.chance[intact.rows].mean(),
+            accuracy=self.accuracy(intact.rows, intact.margins),
+            items=len(intact.rows),
+            stand_in=found.stand_in,
+            no_twins=found.no_twins,
+            margin=float(np.mean(intact.margins)),
+            floor=float(np.mean((found.twins or intact).floor)),
+            shown=_as_read(task, loaded, row),
+            shown_twin=_as_read(twins.twins, loaded, row) if isinstance(twins, TextTwins) else None,
+            wordings=int(loaded.folds.wording.max()) + 1,
+        )
+
+    def items(self) -> pd.DataFrame:
+        """A row for each item that is in use, in the task's order and by the item's row."""
+        pool, rows, twins = self.loaded.pool, np.sort(self.loaded.folds.rows), self.surveyed.twins
+        columns = {
+            "task": self.name,
+            "item": rows + 1,
+            "group": np.take(pool.groups, rows),
+            "wording": np.take([wording or "" for wording in pool.column("wordings")], rows),
+            "text": [pool.texts[row] for row in rows],
+            "intact": self.yardstick.intact[rows],
+            "twin": twins.spread(len(pool))[rows] if twins else np.nan,
+            "fold": self.loaded.folds.fold[rows],
+        }
+        return pd.DataFrame(columns, index=rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Skill(Tested):
+    """A task with a ranking. Its knockout is the top of that, or the mask that was `given`."""
+
+    rank: Rank
+    ranked: Ranked
+    given: Mask | None
+
+    @classmethod
+    def of(cls, task: Tested, rank: Rank, ranked: Ranked, given: Mask | None) -> "Skill":
+        tested = (getattr(task, field.name) for field in fields(task))
+        return cls(*tested, rank=rank, ranked=ranked, given=given)  # type: ignore[misc]
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return self.rank.ranking(self.workspace)
+
+    @cached_property
+    def knockout(self) -> Units:
+        if self.given is None:
+            return self.ranking.top(self.ranked.sizes)
+        units = self.given.removed_indices.numpy()
+        units = units[np.argsort(-self.ranking.effects.total[units], kind="stable")]
+        return Units.of([units] * self.loaded.folds.count, self.given.means)
+
+    @cached_property
+    def masks(self) -> list[Mask]:
+        """The knockout of each fold, with the task's means. The first is the one that is saved."""
+        if self.given is not None and self.given.means is not None:
+            return [self.given]
+        found = self.survey.means(self.workspace)
+        means = found and Means.of(self.loaded.model, self.layout, found)
+        folds = self.knockout.by_fold[: 1 if self.given else None]
+        return [Mask.removing(self.layout, own, means) for own in folds]
+
+    @property
+    def kinds(self) -> dict[str, float]:
+        """The share of the knockouts' effect that lies in each kind of unit."""
+        units = np.concatenate(self.knockout.by_fold)
+        by_site = np.array([self.layout.unit_of(site) for site in self.layout.sites])
+        kinds = by_site[self.layout.site_numbers(units)]
+        effects = np.abs(self.ranking.effects.total[units]).astype(float) + np.finfo(float).tiny
+        return {str(k): float(effects[kinds == k].sum() / effects.sum()) for k in np.unique(kinds)}
+
+
+def by_site(mask: Mask) -> dict[str, int]:
+    counts = (int((~kept).sum()) for kept in mask.values())
+    return {site: n for site, n in zip(mask.layout.site_labels, counts, strict=True) if n}
+
+
+def _as_read(task: object, loaded: Loaded, row: int) -> str | None:
+    """Without the first line, which holds the path of the item's file."""
+    show = getattr(task, "show", None)
+    return show and (show(loaded.model, row).partition("\n")[2] if hasattr(task, "items") else None)

@@ -1,0 +1,169 @@
+"""The first trial of a task: what the intact model does, and what can stand in for a unit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from lesion.atomic import write_atomically
+from lesion.experiment.measures import Measured, Yardstick
+from lesion.experiment.subject import Loaded, Subject
+from lesion.results.settings import StandIn
+from lesion.runs.trials import Trial, Workspace
+from lesion.search.balance import answers_lie_one_way, margin_limit
+from lesion.search.bench import RECORDED_BYTES, Bench
+from lesion.search.preflight import agree
+from lesion.search.reference import Reference
+from lesion.search.stand_ins import Misaligned, Twinned
+from lesion.stats.shares import share
+from lesion.tasks.first_choice import with_first_choices
+from lesion.tasks.pool import credit, items_per_pass
+from lesion.value import Value
+
+_FILE, _BARRED = "means.safetensors", "@barred"
+_ITEMS_TO_TRY = 6
+
+
+class Surveyed(Value):
+    """`no_skill` says why there is nothing to remove, and `no_twins` why twins can't stand in.
+
+    `twins` has the floors of some items, and margins count up to `limit`.
+    """
+
+    intact: Measured
+    twins: Measured | None = None
+    stand_in: StandIn
+    limit: float
+    items_per_batch: int
+    no_skill: str | None = None
+    no_twins: str | None = None
+    one_way: bool = False
+
+    def yardstick(self, loaded: Loaded) -> Yardstick:
+        intact = self.intact.spread(len(loaded.pool))
+        return Yardstick(loaded.balance, loaded.folds.group, intact, self.limit)
+
+
+class Survey(Trial[Surveyed]):
+    subject: Subject
+    ablation: StandIn
+
+    def run(self, workspace: Workspace) -> Surveyed:
+        loaded, layout = self.subject.load(workspace.device), self.subject.layout
+        step = items_per_pass(loaded.pool.tasks[0], workspace.device)
+        bench = Bench(loaded.model, layout, loaded.pool, loaded.twins, False, None, step)
+        hooked = [site.side != "weight" for site in layout.sites]
+        intact = _intact(loaded, bench)
+        found = Surveyed(
+            intact=intact,
+            stand_in="mean" if self.ablation != "zero" and any(hooked) else "zero",
+            limit=margin_limit(np.array(intact.margins)),
+            items_per_batch=step,
+        )
+        if why := _at_chance(loaded, intact):
+            return found.changed(no_skill=why)
+        if self.ablation == "twin" and not all(hooked):
+            found = found.changed(no_twins="some of its units have no activation to replace")
+        elif self.ablation == "twin":
+            found = _with_twins(found, loaded, replace(bench, twinned=True))
+        if found.stand_in != "twin" and found.yardstick(loaded).swing(intact)["low"] <= 0:
+            return found.changed(no_skill="its mean margin is not surely above zero")
+        if self.ablation != "zero" and any(hooked):
+            reference = Reference(loaded.model, layout, loaded.pool, loaded.stretches[0])
+            tensors = {**(reference.weighted_means() or {}), _BARRED: reference.start_units()}
+            write_atomically(workspace.folder(self) / _FILE, save(tensors))
+        return found.changed(one_way=found.stand_in != "twin" and answers_lie_one_way(loaded.pool))
+
+    def means(self, workspace: Workspace) -> Mapping[str, Tensor] | None:
+        stored = _stored(workspace.folder(self) / _FILE)
+        return {site: mean for site, mean in stored.items() if site != _BARRED} or None
+
+    def barred(self, workspace: Workspace) -> np.ndarray:
+        """The units that serve a start token. A twin starts alike, but a mean would change it."""
+        flags = _stored(workspace.folder(self) / _FILE).get(_BARRED, torch.zeros(0))
+        return flags.nonzero()[:, 0].numpy()
+
+
+def _stored(path: Path) -> dict[str, Tensor]:
+    return load_file(path) if path.exists() else {}
+
+
+def _intact(loaded: Loaded, bench: Bench) -> Measured:
+    """First choices cross the whole vocabulary, so they are taken only for a first look."""
+    rows, step = loaded.folds.rows, bench.items_per_batch
+    looked = sum(map(len, loaded.stretches[:2]))
+    with bench.running():
+        first, rest = (
+            [
+                np.atleast_2d(reader.intact(some[at : at + step]).numpy(force=True))
+                for at in range(0, len(some), step)
+            ]
+            for reader, some in [
+                (bench.reading(with_first_choices), rows[:looked]),
+                (bench, rows[looked:]),
+            ]
+        )
+    margins = np.concatenate([piece[0] for piece in first + rest])
+    found = Measured.model_construct(
+        rows=rows.tolist(),
+        margins=margins.tolist(),
+        floor=[0.0] * len(rows),
+        first=(np.hstack(first)[1:] > 0).ravel().tolist(),
+    )
+    loaded.pool.require_finite(found.spread(len(loaded.pool)), rows)
+    return found
+
+
+def _at_chance(loaded: Loaded, intact: Measured) -> str | None:
+    rows = np.array(intact.rows)
+    weight, chance = loaded.balance.within(rows).weight[rows], loaded.balance.chance[rows]
+    right = weight * credit(np.array(intact.margins), chance)
+    accuracy, level = share(right, weight, loaded.folds.group[rows]), chance.mean()
+    if accuracy["low"] > level + loaded.dealing.rules.above_chance * (1 - level):
+        return None
+    return (
+        f"with its answers weighted equally, the accuracy is {accuracy['mean']:.2f} (95% interval "
+        f"{accuracy['low']:.2f} to {accuracy['high']:.2f}) against {level:.2f}"
+    )
+
+
+def _with_twins(found: Surveyed, loaded: Loaded, bench: Bench) -> Surveyed:
+    if bench.twins is None:
+        return found.changed(no_twins="its kind of task or model can't be scored on another input")
+    rows = np.concatenate(loaded.stretches[:2])
+    with bench.running():
+        try:
+            each = _bytes_per_item(bench, rows[:_ITEMS_TO_TRY])
+        except Misaligned as error:
+            return found.changed(no_twins=str(error))
+        step = int(np.clip(RECORDED_BYTES // 2 // each, 1, bench.items_per_batch))
+        pieces = (rows[at : at + step].tolist() for at in range(0, len(rows), step))
+        floor = torch.cat([bench.twins.margins(bench.model, some, True) for some in pieces]).cpu()
+    twins = Measured(rows=rows.tolist(), margins=floor.tolist(), floor=floor.tolist())
+    twinned = found.changed(
+        stand_in="twin",
+        twins=twins,
+        limit=max(found.limit, margin_limit(floor.numpy())),
+        items_per_batch=step,
+    )
+    yardstick = twinned.yardstick(loaded)
+    swing = yardstick.swing(twins)
+    whole = yardstick.swing(twins.changed(floor=[0.0] * len(rows)))["mean"]
+    if swing["low"] > 0 and swing["mean"] >= loaded.dealing.rules.twin_swing * whole:
+        return twinned
+    return found.changed(no_twins="its answers stay right on the other items' inputs")
+
+
+def _bytes_per_item(bench: Bench, rows: np.ndarray) -> int:
+    """Also checks that an item gets its own twin's values, whatever else is in its batch."""
+    assert bench.twins is not None
+    gates = bench.closing(np.arange(bench.layout.size))
+    every, some = (Twinned(bench.model, bench.layout, bench.twins, r) for r in (rows, rows[::-2]))
+    together, apart = (batch.without(gates).numpy(force=True) for batch in (every, some))
+    if not agree(together[::-2], apart, np.abs(together).max()):
+        raise Misaligned("its activations don't lie in the order of the tokens")
+    return max(1, every.bytes // len(rows))

@@ -1,0 +1,1 @@
+"""Many skills in one picture: `skill_map`."""

@@ -1,0 +1,1 @@
+"""A few skills in depth: `dissociate` and `evaluate`."""
