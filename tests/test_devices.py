@@ -13,7 +13,7 @@ import torch
 from torch.testing import assert_close
 
 from lesion import LesionError, Mask, Pairs, devices, masked, score
-from lesion.discovery.memory import Backward, Mean
+from lesion.search.memory import Backward, Mean
 from lesion.masks.state import devices_of, frozen, sent
 from lesion.models import placement
 from lesion.models.hub import ModelSpec

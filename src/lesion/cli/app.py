@@ -32,7 +32,19 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for place, command in enumerate(
-    [dissociate, compose, map_skills, score, doctor, demo, gauge, prune_tokens, study, report, compare]
+    [
+        dissociate,
+        compose,
+        map_skills,
+        score,
+        doctor,
+        demo,
+        gauge,
+        prune_tokens,
+        study,
+        report,
+        compare,
+    ]
 ):
     app.command(command, sort_key=place)  # type: ignore[call-overload]
 

@@ -23,7 +23,17 @@ _ITEMS_FOR_CHECKS, _LEAST_ITEMS = 16, 2
 
 
 class AtChance(LesionError):
-    """The intact model has no skill to remove."""
+    """The intact model has no skill to remove in this `task`."""
+
+    def __init__(self, task: str, why: str) -> None:
+        super().__init__(task, why)
+        self.task = task
+
+    def __str__(self) -> str:
+        return (
+            "the intact model is not clearly above chance on {!r}: {}, so there is no skill to "
+            "remove. Try easier items, more items or a stronger model"
+        ).format(*self.args)
 
 
 def require_known(what: str, given: Iterable[str], names: Collection[str]) -> None:

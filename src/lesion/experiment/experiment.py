@@ -18,12 +18,12 @@ from lesion.experiment.request import Request
 from lesion.experiment.rules import Rules
 from lesion.experiment.skill import Skill, Tested
 from lesion.experiment.subject import Dealing, Loaded, Subject, at_hand, sites_checksum
-from lesion.experiment.survey import Survey
+from lesion.experiment.survey import ROUNDING, Survey
 from lesion.masks.locate import coverage
 from lesion.masks.mask import Mask
 from lesion.masks.select import count_units, random_like
 from lesion.masks.sites import Layout, count_parameters
-from lesion.masks.state import device_of, frozen
+from lesion.masks.state import frozen
 from lesion.masks.unit import Unit
 from lesion.models.copies import fingerprint
 from lesion.progress import track
@@ -33,14 +33,13 @@ from lesion.results.stored import Stored
 from lesion.runs.folder import different_run, provenance
 from lesion.runs.run import Run, open_run
 from lesion.runs.trials import R, Trial
-from lesion.runs.workers import bytes_for
+from lesion.runs.workers import bytes_for, where_trials_run
+from lesion.tasks.plain import require_plain_margins
 
 S = TypeVar("S", bound=Stored)
 
 CURVE, FIRST_LOOK, BOTH_LOOKS = 1, 2, 3
-# Another thread count moves pythia-70m's margins by about 0.1% of the largest.
-_ROUNDING = 0.01
-_ITEMS_TO_COMPARE = 3
+_ITEMS_TO_COMPARE, _TASKS_TO_COMPARE = 3, 4
 
 
 class Ask(NamedTuple):
@@ -104,6 +103,9 @@ class Checked:
             raise LesionError(f"no task can be used. The first: {next(iter(unusable.values()))}")
         for own in loaded.values():
             checks.require_writable(own.pool)
+        # Batching goes wrong by model and not by task, so a few tasks will show it.
+        for own in list(loaded.values())[:_TASKS_TO_COMPARE]:
+            require_plain_margins(request.model, own.pool.tasks[0])
         if layout is None:
             layout, cautions = checks.sites_to_search(request.model, loaded, unit, request.place)
         if (size := getattr(settings, "size", None)) is not None:
@@ -140,10 +142,7 @@ class Experiment:
         for task in tasks.values():
             self._require_same_margins(task)
             if task.name in required and (why := task.surveyed.no_skill):
-                raise checks.AtChance(
-                    f"the intact model is not clearly above chance on {task.name!r}: {why}, so "
-                    "there is no skill to remove. Try easier items, more items or a stronger model"
-                )
+                raise checks.AtChance(task.name, why)
         return tasks
 
     def rank(
@@ -177,7 +176,8 @@ class Experiment:
 
     def common_fields(self, described: Mapping[str, Any]) -> dict[str, Any]:
         """What every kind of result holds."""
-        model, layout = self.checked.request.model, self.layout
+        request, layout = self.checked.request, self.layout
+        model = request.model
         for_a_map = isinstance(self.checked.settings, MapSettings)
         names = layout.site_labels if for_a_map else [site.name for site in layout.sites]
         return {
@@ -193,15 +193,11 @@ class Experiment:
             "provenance": provenance(
                 self._started,
                 trial_seconds=round(self._run.seconds, 1),
-                device=str(self._run.workspace.device if self._by_name else device_of(model)),
+                device=where_trials_run(request.place.compute, model, request.live),
                 algorithm=ALGORITHM,
                 **described,
             ),
         }
-
-    @property
-    def _by_name(self) -> bool:
-        return not self.checked.request.live
 
     def _require_same_margins(self, task: Tested) -> None:
         """They show, as no checksum can, a changed tokenizer or metric."""
@@ -211,7 +207,7 @@ class Experiment:
         with frozen(loaded.model):
             now = loaded.pool.score(loaded.model, rows)[rows]
         scale = np.abs(stored.intact[loaded.folds.rows]).clip(max=stored.limit).mean()
-        if not np.allclose(now, stored.intact[rows], _ROUNDING, _ROUNDING * scale):
+        if not np.allclose(now, stored.intact[rows], ROUNDING, ROUNDING * scale):
             cause = f"the intact model scores {task.name!r} differently now"
             raise different_run(self._run.workspace.root, cause)
 

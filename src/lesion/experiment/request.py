@@ -62,7 +62,8 @@ class Request:
                 raise LesionError("`device` and `revision` go with a model's name, not a module")
             return cls(unwrap(model), None, dict(tasks), {}, place)  # type: ignore[arg-type]
         where = place.compute if len(origins) == len(tasks) else place.compute.changed(workers=1)
-        network, processor = _spec(model, revision).load(str(home_device(where)))
+        spec = _spec(model, revision)
+        network, processor = spec.load(str(home_device(where, spec.weight_bytes())))
         files = dict.fromkeys(origin.file for origin in origins.values())
         read = {file: file.load(network, processor) for file in files}
         loaded = {n: read[t.file][t.name] if isinstance(t, Origin) else t for n, t in tasks.items()}

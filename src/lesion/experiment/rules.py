@@ -49,6 +49,11 @@ class Rules(Value):
         "Unless its size is given, a knockout is as many of a task's top units as take {:.0%} of "
         "its margin in the other folds. The last of a margin yields to any disturbance.",
     )
+    breaks: float = _rule(
+        0.9,
+        "A saved mask has means and no twins. In a verdict it goes on down the ranking until, in "
+        "the other folds, the task has lost {:.0%} of its lead over chance or no more is gained.",
+    )
     enough: float = _rule(
         0.8,
         "Units are enough if, put back alone, they regain {:.0%} of the margin and overshoot it by "

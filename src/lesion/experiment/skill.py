@@ -104,12 +104,15 @@ class Skill(Tested):
 
     @cached_property
     def masks(self) -> list[Mask]:
-        """The knockout of each fold, with the task's means. The first is the one that is saved."""
+        return self.as_masks(self.knockout)
+
+    def as_masks(self, units: Units) -> list[Mask]:
+        """One for each fold, with the task's means. The first is the one that is saved."""
         if self.given is not None and self.given.means is not None:
             return [self.given]
         found = self.survey.means(self.workspace)
         means = found and Means.of(self.loaded.model, self.layout, found)
-        folds = self.knockout.by_fold[: 1 if self.given else None]
+        folds = units.by_fold[: 1 if self.given else None]
         return [Mask.removing(self.layout, own, means) for own in folds]
 
     @property

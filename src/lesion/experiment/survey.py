@@ -16,7 +16,6 @@ from lesion.results.settings import StandIn
 from lesion.runs.trials import Trial, Workspace
 from lesion.search.balance import answers_lie_one_way, margin_limit
 from lesion.search.bench import RECORDED_BYTES, Bench
-from lesion.search.preflight import agree
 from lesion.search.reference import Reference
 from lesion.search.stand_ins import Misaligned, Twinned
 from lesion.stats.shares import share
@@ -26,6 +25,8 @@ from lesion.value import Value
 
 _FILE, _BARRED = "means.safetensors", "@barred"
 _ITEMS_TO_TRY = 6
+# Other batches or threads move a margin by well under this share of the largest.
+ROUNDING = 0.02
 
 
 class Surveyed(Value):
@@ -164,6 +165,6 @@ def _bytes_per_item(bench: Bench, rows: np.ndarray) -> int:
     gates = bench.closing(np.arange(bench.layout.size))
     every, some = (Twinned(bench.model, bench.layout, bench.twins, r) for r in (rows, rows[::-2]))
     together, apart = (batch.without(gates).numpy(force=True) for batch in (every, some))
-    if not agree(together[::-2], apart, np.abs(together).max()):
+    if np.abs(together[::-2] - apart).max() > ROUNDING * np.abs(together).max():
         raise Misaligned("its activations don't lie in the order of the tokens")
     return max(1, every.bytes // len(rows))

@@ -313,6 +313,8 @@ class UnderAblation(Value):
 
     verdict: Verdict
     selectivity: dict[str, Interval]
+    # Each knockout's loss of margin in its own task.
+    margin_loss: dict[str, Interval] | None = None
 
 
 class RandomBand(Value):

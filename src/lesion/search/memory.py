@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -166,4 +167,6 @@ def _recomputed(block: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) ->
     # A part of the block that is being replayed now would not be during the recomputation.
     if any("forward" in vars(part) for part in block.modules() if part is not block):
         return forward(*args, **kwargs)
-    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+    # The second run must see which twins the first one had.
+    again = partial(copy_context().run, forward, **kwargs)
+    return checkpoint(again, *args, use_reentrant=False)

@@ -28,11 +28,11 @@ _ADVICE = (
 def working_sites(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarray) -> Layout:
     """Check the gates on a few `items`, and drop the sites that the tasks never use."""
     intact = pool.score(model, items)[items]
-    if not agree(intact, pool.score(model, items)[items]):
+    if not _agree(intact, pool.score(model, items)[items]):
         raise LesionError("the model gives different outputs for the same input, even in eval mode")
     all_on = torch.ones(layout.size)
     with gated(model, layout, all_on):
-        if not agree(intact, pool.score(model, items)[items]):
+        if not _agree(intact, pool.score(model, items)[items]):
             raise LesionError("with every gate on, the model's outputs change")
 
     gradient = torch.zeros(layout.size)
@@ -42,7 +42,7 @@ def working_sites(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarra
     for site in unused:
         alone = replace(layout, sites=(site,))
         with masked(model, Mask(alone, torch.zeros(site.size, dtype=torch.bool))):
-            if not agree(intact, pool.score(model, items)[items]):
+            if not _agree(intact, pool.score(model, items)[items]):
                 raise LesionError(
                     f"site {site.name!r} affects the margins, but no gradient reaches its gates. "
                     f"{_ADVICE}"
@@ -64,7 +64,7 @@ def _gradient(model: nn.Module, layout: Layout, pool: Pool, items: np.ndarray) -
     if not gradient.any():
         intact = pool.score(model, items)[items]
         with masked(model, Mask(layout, torch.zeros(layout.size, dtype=torch.bool))):
-            if not agree(intact, pool.score(model, items)[items]):
+            if not _agree(intact, pool.score(model, items)[items]):
                 raise LesionError(
                     f"task {pool.names[pool.task[items[0]]]!r}: the sites affect its margins, but "
                     f"no gradient reaches their gates. {_ADVICE}"
@@ -99,9 +99,9 @@ def without(layout: Layout, sites: Iterable[Site]) -> Layout:
     return replace(layout, sites=tuple(site for site in layout.sites if site not in dropped))
 
 
-def agree(one: np.ndarray, other: np.ndarray, scale: float = 0) -> bool:
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
     """Equal, up to what another kernel would change."""
-    return bool(np.abs(one - other).max() <= 1e-3 * max(scale, np.abs(one).max()))
+    return bool(np.abs(one - other).max() <= 1e-3 * np.abs(one).max())
 
 
 def _is_embedding(parameter: str) -> bool:

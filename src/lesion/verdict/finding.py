@@ -144,9 +144,9 @@ class Finding:
                 "skill."
             )
         for name, task in self.tasks.items():
-            own, saved = task.damage[name]["mean"], (task.knockout.damage or {})[name]
-            if saved["high"] < self.rules.carries_over * own:
+            own, saved = (task.margin_loss or {})[name], (task.knockout.margin_loss or {})[name]
+            if saved["high"] < self.rules.carries_over * own["mean"]:
                 yield (
-                    f"The knockout of {name} depends on its stand-in: its damage is {own:.2f} in "
-                    f"this run, and that of its saved mask, without twins, {saved['mean']:.2f}."
+                    f"The knockout of {name} works only with twins: it takes {own['mean']:.2f} of "
+                    f"the margin, and its saved mask, which has means, {saved['mean']:z.2f}."
                 )

@@ -25,6 +25,7 @@ from lesion.results.verdict import Result
 from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import clipped, difference, quotient
 from lesion.verdict import finding
+from lesion.verdict.saved import saved_units
 
 # For a dry run: the stretches of items that are scored for each task, and for each other task.
 STRETCHES, STRETCHES_FOR_EACH_OTHER = 24, 8
@@ -60,6 +61,8 @@ class Verdict:
             list(self.tasks.values()),
         )
         self.judged = {} if extras.masks else self.pairs.settle()
+        self.saved = saved_units(experiment, self.skills)
+        self.masks = {skill: skill.as_masks(units) for skill, units in self.saved.items()}
         experiment.measure("controls and curves", self._cells())
 
     def _cells(self) -> Iterator[Ask]:
@@ -79,7 +82,7 @@ class Verdict:
 
     def _saved(self, skill: Skill, task: Skill) -> Ask:
         """The saved mask as `masked` applies it: with its own task's means, on every fold."""
-        mask = skill.masks[0]
+        mask = self.masks[skill][0]
         units = Units.of([mask.removed_indices] * task.loaded.folds.count, mask.means)
         stretches = FIRST_LOOK if task is skill else CURVE
         return Ask(task, units, stretches, stand_in="mean" if mask.means else "zero")
@@ -133,15 +136,17 @@ class Verdict:
             },
             ablations=ablations,
             overlap=[
-                records.PairOverlap(tasks=[a.name, b.name], **overlap([a.masks[0], b.masks[0]]))
+                records.PairOverlap(
+                    tasks=[a.name, b.name], **overlap([self.masks[a][0], self.masks[b][0]])
+                )
                 for a, b in combinations(self.skills, 2)
             ],
             masks_given=bool(self.extras.masks),
-            seed_masks={skill.name: skill.masks for skill in self.skills},
+            seed_masks={skill.name: self.masks[skill] for skill in self.skills},
             rankings={s.name: s.ranking.orders[0] for s in self.skills if not s.given},
             units=pd.concat(
                 [
-                    unit_table(s.name, s.masks, 0, s.knockout.by_fold[0], effects)
+                    unit_table(s.name, self.masks[s], 0, self.saved[s].by_fold[0], effects)
                     for s in self.skills
                 ],
                 ignore_index=True,
@@ -161,7 +166,7 @@ class Verdict:
         searched = folds.rows[: 0 if skill.given else self.rules.ranked_items]
         used = {"train": searched[folds.fold[searched] != 0], "test": np.array(found[skill].rows)}
         general = self.extras.general
-        cost = collateral(skill.loaded.model, skill.masks[0], general) if general else None
+        cost = collateral(skill.loaded.model, self.masks[skill][0], general) if general else None
         return records.TaskResult(
             chance=skill.baseline.chance,
             items={split: len(rows) for split, rows in used.items()},
@@ -185,10 +190,10 @@ class Verdict:
                     size=mask.removed,
                     selectivity=_selectivity(name, _damages(_unseen(skill, found, fold)))["mean"],
                 )
-                for fold, mask in enumerate(skill.masks)
+                for fold, mask in enumerate(self.masks[skill])
             ],
             blind=records.Blind(
-                sizes=[mask.removed for mask in skill.masks],
+                sizes=skill.knockout.sizes,
                 damage=damage,
                 margin_loss=loss,
                 crossing={
@@ -220,9 +225,9 @@ class Verdict:
         unseen = _unseen(skill, found, 0) | {t: m for t, m in found.items() if t is not skill}
         return records.SavedMask(
             best=0,
-            size=skill.masks[0].removed,
-            by_site=by_site(skill.masks[0]),
-            overlap_of_seeds=records.Overlap(**overlap(skill.masks)),
+            size=self.masks[skill][0].removed,
+            by_site=by_site(self.masks[skill][0]),
+            overlap_of_seeds=records.Overlap(**overlap(self.masks[skill])),
             damage=_damages(unseen),
             accuracy=_accuracies(found),
             margin_loss=_losses(unseen),
@@ -261,18 +266,19 @@ class Verdict:
             }
             for skill in self.skills
         }
+        losses = {skill: _losses(own) for skill, own in found.items()}
         if stand_in != self.run.checked.settings.ablation and not self.extras.masks:
-            losses = {skill: _losses(own) for skill, own in found.items()}
             verdict = finding.verdict_from_losses(losses, self.pairs, self.judged, self.rules)
         selectivity = {s.name: _selectivity(s.name, _damages(own)) for s, own in found.items()}
-        return records.UnderAblation(verdict=verdict, selectivity=selectivity)
+        own_loss = {skill.name: own[skill.name] for skill, own in losses.items()}
+        return records.UnderAblation(verdict=verdict, selectivity=selectivity, margin_loss=own_loss)
 
     def _items(self, task: Skill) -> pd.DataFrame:
         table, size, fold = task.items(), len(task.loaded.pool), task.loaded.folds.fold
         columns = {}
         for skill in self.skills:
             found = self.run[self._main(skill, task)]
-            for number in range(len(skill.masks)):
+            for number in range(len(self.masks[skill])):
                 own = found if skill.given else found.among(fold == number)
                 columns[f"without {skill.name}@{number}"] = own.spread(size)[table.index]
             saved = self.run[self._saved(skill, task)]
