@@ -34,7 +34,7 @@ def first_choices(task: Tested, found: Measured) -> tuple[int, float, float] | N
     both = [
         (before[r], now) for r, now in zip(found.rows, found.first, strict=False) if r in before
     ]
-    rates = np.mean(both or [(0, 0)], axis=0)
+    rates = np.mean(both or [(False, False)], axis=0)
     return (len(both), float(rates[0]), float(rates[1])) if both else None
 
 

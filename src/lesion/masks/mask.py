@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
+from os import PathLike
 from pathlib import Path
 
 import torch
@@ -240,9 +241,11 @@ class Mask(Mapping[str, Tensor]):
         return f"the mask has no site {name!r}; the nearest are {nearest(str(name), self)}"
 
 
-def mask_from_file(path: str | Path, model: nn.Module, sites: NamedSites | None = None) -> Mask:
+def mask_from_file(
+    path: str | PathLike[str], model: nn.Module, sites: NamedSites | None = None
+) -> Mask:
     """A saved mask, or a text file that lists the names of `model`'s units."""
-    if Path(path).suffix.lower() == ".safetensors":
+    if (path := Path(path)).suffix.lower() == ".safetensors":
         return Mask.load(path)
     return Mask.without(model, read_names(path), sites=sites)
 

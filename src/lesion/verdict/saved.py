@@ -9,7 +9,7 @@ from lesion.experiment.experiment import CURVE, Ask, Experiment
 from lesion.experiment.skill import Skill
 from lesion.results.settings import StandIn
 
-_GROWTH = (1, 2, 4, 16)
+_GROWTH = (1, 4, 16, 64)
 # The units beyond this share of a task's summed effect are noise, and may serve other tasks.
 _NEARLY_ALL = 0.99
 
