@@ -2,18 +2,18 @@
 
 import numpy as np
 import torch
+from lesion.search.subject import Subject
 from transformers import AutoModelForSequenceClassification, LlamaConfig
 
 from benchmarks.measure import Measured, with_peak_bytes
 from lesion import Classify, Mask, Search
+from lesion.masks.state import frozen
+from lesion.runs.folder import Json
 from lesion.search.balance import Balance
+from lesion.search.gates import search
 from lesion.search.objectives import Knockout
 from lesion.search.preflight import working_sites
 from lesion.search.reference import Reference
-from lesion.search.gates import search
-from lesion.search.subject import Subject
-from lesion.masks.state import frozen
-from lesion.runs.folder import Json
 from lesion.tasks.pool import Pool
 
 # One default batch of each task. Held at once, its activations would pass the budget.

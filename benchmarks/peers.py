@@ -13,20 +13,20 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from lesion.dissociation.damage import Yardstick, selectivity
+from lesion.dissociation.folds import FOLDS, Folds, held_out, other_than
+from lesion.dissociation.setup import pool_of
 from torch import Tensor
 
 from benchmarks import localisers
 from benchmarks.measure import Measured, timed
 from lesion import Mask, Pairs, Result, dissociate, masked
 from lesion.cli.demo import MODEL
-from lesion.search.balance import Balance
-from lesion.search.methods import contrast
-from lesion.dissociation.damage import Yardstick, selectivity
-from lesion.dissociation.folds import FOLDS, Folds, held_out, other_than
-from lesion.dissociation.setup import pool_of
 from lesion.models.hub import load_language_model
 from lesion.progress import announce
 from lesion.runs.trials import Workspace
+from lesion.search.balance import Balance
+from lesion.search.methods import contrast
 
 PAIRS = [
     ("determiner_noun_agreement_1", "regular_plural_subject_verb_agreement_1"),

@@ -11,8 +11,8 @@ from benchmarks.measure import Measured, in_turn, with_peak_bytes
 from benchmarks.peer import Peer, names_in, plain, separate_loss
 from lesion import Mask, OddOneOut, Search
 from lesion.search.frozen_layers import cache_frozen_layers
-from lesion.search.objectives import Subnetwork
 from lesion.search.gates import search
+from lesion.search.objectives import Subnetwork
 from lesion.studies.networks.encoders import matrices, split_at
 from lesion.studies.subroutines.networks import Architecture
 from lesion.tasks.pool import Pool

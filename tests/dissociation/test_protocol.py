@@ -2,6 +2,10 @@ import json
 
 import pytest
 import torch
+from lesion.dissociation import finding
+from lesion.dissociation.folds import Folds, held_out
+from lesion.dissociation.setup import pool_of
+from lesion.search.blind import Knockouts
 from tiny import planted, sign_task, sign_tasks, snapshot
 from torch import nn
 
@@ -17,10 +21,6 @@ from lesion import (
     masked,
     score,
 )
-from lesion.search.blind import Knockouts
-from lesion.dissociation import finding
-from lesion.dissociation.folds import Folds, held_out
-from lesion.dissociation.setup import pool_of
 
 
 @pytest.mark.parametrize("factors", [2, 3])

@@ -41,6 +41,14 @@ def test_other_items_are_not_paired(run):
     assert not compare({"one": unknown, "two": unknown}).table
 
 
+def test_only_the_items_that_both_runs_measured_are_paired():
+    run = Result.load(SAMPLES / "dissociation-3")
+    items = run.items.copy()
+    items.loc[:9, items.columns.str.startswith("without")] = float("nan")
+    found = compare({"one": run, "two": run.changed(items=items)}).table
+    assert [row["items"] for row in found if row["task"] == "a"] == [60, 50, 50]
+
+
 def test_overlap_against_chance(run):
     swapped = run.changed(seed_masks={"a": run.seed_masks["a"], "b": run.seed_masks["a"]})
     same, apart = rows_of(compare({"one": run, "two": swapped}), "Overlap of the masks")

@@ -10,9 +10,10 @@ from tiny import planted, sign_tasks
 import lesion
 from lesion import Mask, Result, Search, dissociate
 from lesion.report.commands import repeating
+from lesion.report.page import render
 from lesion.report.verdict import page
 from lesion.report.verdict.text import brief, disagreement
-from lesion.results.records import Rule
+from lesion.results.records import FirstChoice, Rule, Said
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -86,10 +87,10 @@ def test_the_first_screen_has_the_runs_own_figures():
     found, certainty, steps = map(" ".join, brief(result).values())
     task = result.tasks["a"]
     assert (
-        f"a loses 100% of its margin and goes from 1.00 to {task.ablated_accuracy['a']:.2f}"
+        f"a loses 100% of its margin and has an accuracy of {task.ablated_accuracy['a']:.2f}"
         in found
     )
-    assert "b, loses 0% of its margin and goes from 1.00 to 1.00" in found
+    assert "b, loses 0% of its margin and has an accuracy of 1.00 (intact 1.00)" in found
     assert f"[{task.selectivity['low']:.2f}, {task.selectivity['high']:.2f}] for a" in certainty
     assert "`transfer=`" in steps
 
@@ -108,9 +109,46 @@ def test_a_knockout_that_needs_its_stand_in_is_named_beside_the_verdict():
     zero = result.ablations["zero"]
     zero = zero.changed(selectivity=zero.selectivity | {"a": {"mean": 0.02, "low": 0, "high": 0.1}})
     result = result.changed(ablations=result.ablations | {"zero": zero})
-    told = "a has a selectivity of 1.00 under mean ablation, but 0.02 under zero"
+    told = "a gives a selectivity of 1.00 under mean ablation, but 0.02 under zero"
     assert told in page.page(result).notes[0]
     assert told in " ".join(str(result).split())
+
+
+def test_with_twins_a_stand_in_disagrees_by_the_runs_own_rule():
+    result = Result.load(SAMPLES / "dissociation-3")
+    zero, slight = result.ablations["zero"], {"mean": 0.1, "low": 0, "high": 0.2}
+    ablations = {"zero": zero.changed(margin_loss=zero.margin_loss | {"a": slight})}
+    assert "but 0.10 under zero" in disagreement(result.changed(ablations=ablations))
+    lenient = {"carries_over": Rule(value=0.1, text="")}
+    assert not disagreement(result.changed(ablations=ablations, rules=lenient))
+
+
+def test_a_figure_stands_beside_the_size_that_it_was_measured_at():
+    result = Result.load(SAMPLES / "dissociation-3")
+    task = result.tasks["a"]
+    grown = task.changed(seeds=[seed.changed(size=99) for seed in task.seeds])
+    assert grown.sizes == task.blind.sizes
+    assert " 99" not in brief(result.changed(tasks={"a": grown}))["What was found"][0]
+
+
+def test_what_the_model_says_is_shown_as_text():
+    result = Result.load(SAMPLES / "dissociation-3")
+    said = Said(text="<i>France", right=" Paris", intact=" Paris", ablated="\n")
+    choice = FirstChoice(items=9, intact=0.9, ablated=0.2, examples=[said])
+    result = result.changed(tasks={"a": result.tasks["a"].changed(first_choice={"b": choice})})
+    assert "from 0.90 to 0.20 on b" in str(result)
+    html = render(page.page(result))
+    assert "&lt;i&gt;France" in html
+    assert "&#39;\\n&#39;" in html
+
+
+def test_the_curves_are_drawn_with_their_sizes():
+    result = Result.load(SAMPLES / "dissociation-3")
+    task, axes = result.tasks["a"], result.figures["damage-by-size"].axes[0]
+    lines = [line.get_xydata().tolist() for line in axes.lines]
+    for measure in ("necessity", "sufficiency"):
+        assert task.curves[["size", measure]].to_numpy().tolist() in lines
+    assert [[task.needed_size, 0], [task.needed_size, 1]] in lines
 
 
 def test_the_grid_shades_each_removed_head_by_its_effect(heads):
@@ -122,20 +160,15 @@ def test_the_grid_shades_each_removed_head_by_its_effect(heads):
         assert shaded == dict(heads.units.set_index("task").loc[name, ["label", "effect"]].values)
 
 
-def test_the_profile_counts_each_layers_neurons(heads):
-    mask = Mask.without(tiny.build("gpt2"), ["L0.N1", "L1.N2", "L1.N3"])
-    counts = {site: int((~kept).sum()) for site, kept in mask.items()}
-    task = heads.tasks["one"]
-    neurons = heads.changed(
-        settings=heads.settings.changed(unit="neuron"),
-        seed_masks={"one": [mask]},
-        places={},
-        sites={site: len(kept) for site, kept in mask.items()},
-        tasks={"one": task.changed(knockout=task.knockout.changed(best=0, by_site=counts))},
-    )
-    (axes,) = page.figures.places(neurons)[0].axes
-    layers = [label.get_text() for label in axes.get_xticklabels()]
-    assert dict(zip(layers, axes.lines[0].get_ydata(), strict=True)) == {"L0": 1, "L1": 2}
+def test_neurons_and_heads_get_a_figure_each(saved):
+    tasks = {n: lesion.Pairs.read(saved / f"{n}.csv", tiny.tokenizer()) for n in ("one", "two")}
+    result = dissociate(tiny.build("gpt2"), tasks, size=20, mask_seeds=2)
+    drawn = {figure.get_label(): figure for figure in page.figures.places(result)}
+    assert drawn.keys() == {"heads", "neurons-by-layer"}
+    (axes,) = drawn["neurons-by-layer"].axes
+    for layer, count in zip(axes.get_xticklabels(), axes.lines[0].get_ydata(), strict=True):
+        own = [n for n in result.masks["one"].labels if n.startswith(f"{layer.get_text()}.N")]
+        assert count == len(own)
 
 
 def test_a_notebook_gets_a_piece_of_a_page(heads):

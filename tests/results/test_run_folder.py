@@ -9,10 +9,10 @@ import torch
 from tiny import planted, sign_task, sign_tasks
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Result, Search, dissociate
-from lesion.search import search
 from lesion.runs import checkpoint
 from lesion.runs.folder import claimed
 from lesion.runs.trials import Workspace
+from lesion.search import search
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

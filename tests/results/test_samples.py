@@ -10,7 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lesion import LesionError, LesionWarning, MapSeries, Mask, Result, SkillMap, read_table
+from lesion import (
+    Composition,
+    LesionError,
+    LesionWarning,
+    MapSeries,
+    Mask,
+    Result,
+    SkillMap,
+    read_table,
+)
 from lesion.report import write_run
 from lesion.report.run import page
 
@@ -19,6 +28,9 @@ RUNS = {
     "dissociation-1": Result,
     "dissociation-2": Result,
     "maps-1/checkpoints/two": SkillMap,
+    "dissociation-3": Result,
+    "map-2": SkillMap,
+    "composition-1": Composition,
 }
 
 
@@ -50,6 +62,7 @@ def test_every_stored_value_is_there_and_is_saved_again(name, tmp_path, no_page)
     again = RUNS[name].load(tmp_path)
     assert again.changed(files={}) == result.changed(files={})
     assert again.masks == result.masks
+    np.testing.assert_equal(again.rankings, result.rankings)
     assert str(again) == str(result)
 
 
@@ -98,6 +111,16 @@ def test_a_ranking_gives_a_mask_of_any_size(tmp_path, no_page):
     for size, cause in [(13, "only 12"), (0, "size must be"), (2.5, "size must be")]:
         with pytest.raises(LesionError, match=cause):
             cut(size)
+
+
+def test_a_task_has_its_curves_and_the_top_of_its_ranking_is_its_saved_mask():
+    result = Result.load(SAMPLES / "dissociation-3")
+    task = result.tasks["a"]
+    assert task.mask(task.knockout.size) == result.masks["a"]
+    last, point = task.curves.iloc[-1], task.points[-1]
+    assert (last["size"], last["necessity"]) == (point.size, point.necessity["mean"])
+    assert last["sufficiency_low"] == point.sufficiency["low"]
+    assert last["random_necessity"] == point.random_necessity
 
 
 def test_a_dropped_task_leaves_no_mask_or_ranking(tmp_path, no_page):

@@ -11,13 +11,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lesion import Classify, Mask, OddOneOut, Pairs, Search, dissociate, masked
+from lesion.masks.state import frozen
 from lesion.search import frozen_layers, memory
 from lesion.search.frozen_layers import cache_frozen_layers
+from lesion.search.gates import _learn
 from lesion.search.gradient import gate_gradient
 from lesion.search.objectives import Knockout, mean_margin
 from lesion.search.reference import Reference
-from lesion.search.gates import _learn
-from lesion.masks.state import frozen
 from lesion.tasks import replay
 from lesion.tasks.pool import Pool
 

@@ -11,13 +11,13 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from lesion import Classify, LesionError, LesionWarning, Mask, Pairs, Search
+from lesion.masks.state import frozen
+from lesion.results.settings import Method
+from lesion.search.gates import search
 from lesion.search.gradient import gate_gradient
 from lesion.search.objectives import Keep, Knockout
 from lesion.search.optimiser import DampedAdam
 from lesion.search.preflight import ends_of, working_sites
-from lesion.search.gates import search
-from lesion.masks.state import frozen
-from lesion.results.settings import Method
 from lesion.tasks.pool import Pool
 
 

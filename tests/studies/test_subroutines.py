@@ -12,12 +12,12 @@ import transformers as hf
 from torch.testing import assert_close
 
 from lesion import LesionError, Mask, OddOneOut, Result, Search, read_table
-from lesion.search import frozen_layers
-from lesion.search.objectives import Subnetwork
-from lesion.search.gates import search
 from lesion.masks.apply import reinitialised
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Results, Workspace
+from lesion.search import frozen_layers
+from lesion.search.gates import search
+from lesion.search.objectives import Subnetwork
 from lesion.studies import runner
 from lesion.studies.catalogue import find
 from lesion.studies.networks.encoders import PADDING, bert_encoder, matrices, split_at

@@ -6,6 +6,7 @@ from typing import Any
 
 from lesion.report.references import shell_command
 from lesion.results.composition import Composition
+from lesion.results.settings import Search
 from lesion.results.skill_map import SkillMap
 from lesion.results.verdict import Result
 from lesion.runs.folder import mask_file
@@ -15,6 +16,7 @@ Run = Result | SkillMap | Composition
 
 # These are spelled out even at their defaults, which may change.
 _MAIN = ("unit", "ablation", "seed")
+_SEARCH_FLAGS = {"method", "steps", "batch_size"}
 
 
 def repeating(result: Run) -> str:
@@ -22,7 +24,8 @@ def repeating(result: Run) -> str:
     lines = ["# In this run's folder:"] * given
     if "superseded" in result.provenance:
         lines.append("# An earlier release made this run. Today's may come to another result.")
-    if source := result.provenance.get("source"):
+    search = _changed(getattr(result.settings, "search", Search()))
+    if (source := result.provenance.get("source")) and search.keys() <= _SEARCH_FLAGS:
         return "\n".join([*lines, _command(result, source)])
     lines.append(f"# With the model {result.model.name!r} and the tasks {list(result.baselines)}:")
     return "\n".join([*lines, _call(result)])
@@ -30,7 +33,7 @@ def repeating(result: Run) -> str:
 
 def dissociating(found: SkillMap, pair: list[str]) -> str:
     """On all of their items. No command can pick two tasks from a file that has more."""
-    changed = found.settings.model_dump(exclude={"items"}, exclude_defaults=True)
+    changed = {name: getattr(found.settings, name) for name in _MAIN}
     source, names = found.provenance.get("source"), found.provenance["tasks"]
     if source is None or len(source["tasks"]) < len(names):
         keywords = _keywords(changed | _arguments(found, "include", "sites"))

@@ -10,6 +10,7 @@ from lesion.report.page import Page, Section, Table
 from lesion.report.sections import tabled
 from lesion.report.words import by_kind, counted, listed, noun, paragraphs
 from lesion.results.composition import Composition
+from lesion.results.records import Part
 
 _BLUE, _ORANGE, _GREEN, *_, _GREY = COLOURS
 # The colour and the line of a link.
@@ -48,7 +49,7 @@ def picture(found: Composition) -> Drawing:
     """The parts on the left, and the composite on the right. A link's width is its strength."""
     unit = noun(found.settings.unit)
     links: list[tuple[str, str, float]] = [
-        (f"{wrapped(name, 28)}\n{counted(part.size, unit)}", part.use, part.loss["mean"])
+        (f"{wrapped(name, 28)}\n{_size(part, unit)}", part.use, part.loss["mean"])
         for name, part in found.parts.items()
     ]
     if found.explained:
@@ -73,6 +74,11 @@ def picture(found: Composition) -> Drawing:
             _box(axes, 0.14, row, label, ec=ink, fc="w")
         _box(axes, 0.86, middle, wrapped(found.composite, 20), "w", ec="k", fc="#1c2128")
     return drawn.figure
+
+
+def _size(part: Part, unit: str) -> str:
+    kinds = sorted(part.kinds.keys() - {unit}, key=part.kinds.__getitem__)
+    return counted(part.size, unit) + (f", chiefly {kinds[-1]}s" if kinds else "")
 
 
 def _box(axes: Any, x: float, y: float, label: str, ink: str = "k", **frame: str) -> None:
@@ -108,9 +114,9 @@ def _parts(found: Composition) -> Section | None:
     )
     return tabled(
         "The parts",
-        "A margin is how far the right answer leads. Each part's units were found on that part's "
-        "items alone, and then taken out of the composite, or put back into it. "
-        f"{sections.stand_ins(found)} {_explained(found)}",
+        f"{_explained(found)} Each part's units were found on that part's items alone, and then "
+        f"taken out of the composite, or put back into it. {sections.stand_ins(found)} "
+        f"{sections.about_margins(found)}",
         Table(["part", "use", "units", "where its effect lies", "in words"], words, name="uses"),
         Table(columns, rows, caption, "summary"),
     )

@@ -75,7 +75,7 @@ def line_panels(
     return LinePanels(by_title, columns, reference, own)
 
 
-def plot_line(axes: Axes, line: Line, series: int) -> object:
+def plot_line(axes: Axes, line: Line, series: int) -> Any:
     values, ink = list(line.y), colour(series)
     if values and isinstance(values[0], Mapping):
         values, low, high = _ends(values)

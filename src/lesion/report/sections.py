@@ -1,6 +1,7 @@
 """What the reports of a verdict, a map and a composition have in common."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from textwrap import dedent
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from lesion.report.commands import Run, repeating
 from lesion.report.figures import Line, plot_line
 from lesion.report.page import Methods, Page, Section, Table, key_values
 from lesion.report.words import STAND_INS, listed, noun, plural, warnings_of
-from lesion.results.records import CurvePoint
+from lesion.results.records import Baseline, CurvePoint
 
 # With more tasks than this, a table has fewer rows for each, and bars give way to a matrix.
 FEW_TASKS = 4
@@ -42,12 +43,15 @@ def tabled(title: str, text: str, *tables: Table, folded: bool = False) -> Secti
 
 def items_seen(result: Run, folded: bool = False) -> Section | None:
     shown = [
-        [name, task.items, task.wordings, task.accuracy, task.chance, task.margin, task.floor]
+        [
+            *(name, task.items, task.wordings, task.accuracy, task.chance, task.margin),
+            task.floor if task.stand_in == "twin" else None,
+        ]
         for name, task in result.baselines.items()
     ]
     columns = ["task", "items", "wordings", "accuracy", "chance", "margin", "margin on twins"]
     examples = [
-        [name, task.shown, task.shown_twin or (task.no_twins and f"none: {task.no_twins}")]
+        [name, dedent(task.shown), dedent(task.shown_twin or "") or _no_twin(task)]
         for name, task in result.baselines.items()
         if task.shown
     ]
@@ -55,9 +59,15 @@ def items_seen(result: Run, folded: bool = False) -> Section | None:
         "The tasks, as the model saw them",
         "The intact model on each task. A margin is how far the right answer leads.",
         Table(columns, shown, name="tasks").without_blank_columns(),
-        Table(["task", "an item", "its twin"], examples, name="shown").without_blank_columns(),
+        Table(
+            ["task", "an item", "its twin, with the item's answers"], examples, name="shown"
+        ).without_blank_columns(),
         folded=folded,
     )
+
+
+def _no_twin(task: Baseline) -> str | None:
+    return task.no_twins and f"none: {task.no_twins}"
 
 
 def curves(
@@ -70,7 +80,8 @@ def curves(
             entries |= _curves(axes, own, sizes.get(name, (None, None)))
             axes.set(xscale="log", title=wrapped(name, 40), ylabel="share of the margin")
             axes.set_xlabel(f"best {noun(result.settings.unit)}s of its ranking")
-            axes.xaxis.set_major_formatter("{x:,.0f}")
+            ticks = [point.size for point in own][:: -(-len(own) // 7)]
+            axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
             axes.minorticks_off()
         on.legend(entries)
     return on.figure
@@ -83,7 +94,8 @@ def _curves(axes: Axes, points: Sequence[CurvePoint], sizes: Sequence[Any]) -> d
         axes.axhline(level, color="#bbbbbb", linewidth=0.5, zorder=0)
     for series, (measure, meaning) in enumerate(names.items()):
         line = Line(measure, at, [getattr(point, measure) for point in points])
-        entries[f"{measure}: {meaning}"] = plot_line(axes, line, series)
+        entries[f"{measure}: {meaning}"] = drawn = plot_line(axes, line, series)
+        drawn.set(markersize=(5, 2.5)[series])  # The two often coincide.
         random = np.array([getattr(point, f"random_{measure}") for point in points], float)
         tried = np.array(at)[~np.isnan(random)], random[~np.isnan(random)]
         axes.plot(*tried, f":{marker(series)}", mfc="w", color=colour(series))
@@ -180,3 +192,9 @@ def stand_ins(result: Run) -> str:
     return f"A removed {noun(result.settings.unit)} took {STAND_INS[usual]}." + "".join(
         f" On {listed(tasks[kind])} it took {STAND_INS[kind]}." for kind in others
     )
+
+
+def about_margins(result: Run) -> str:
+    twins = any(task.stand_in == "twin" for task in result.baselines.values())
+    lost = ", and all of it is lost once it falls to the twin's" * twins
+    return f"A margin is how far the right answer leads{lost}."

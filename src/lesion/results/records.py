@@ -12,6 +12,7 @@ from pydantic import Field
 
 from lesion.errors import LesionError
 from lesion.results.lazy import Mask
+from lesion.results.older_records import Cut, Gates, Shift
 from lesion.results.ranked import curve_table
 from lesion.stats.bootstrap import Interval
 from lesion.value import Value
@@ -77,36 +78,6 @@ class FirstChoice(Value):
     intact: float
     ablated: float
     examples: list[Said]
-
-
-class Cut(Value):
-    """One size that was tried, with its `damage` to each task, in the order of the tasks."""
-
-    size: int
-    damage: list[float]
-    merit: float | None = None
-
-
-class Shift(Value):
-    """On the `share` of items whose answers recur: the `damage`, and the `lasting` damage that is
-    left once any common shift between the answers is undone."""
-
-    share: float
-    damage: float
-    lasting: float
-
-    @property
-    def explained(self) -> float:
-        """The damage to the whole task that the shift accounts for."""
-        return self.share * max(0.0, self.damage - self.lasting)
-
-
-class Gates(Value):
-    """The target's accuracy under a search's last gates, and under those gates rounded."""
-
-    soft: float
-    hard: float
-    moved: bool
 
 
 class Replicate(Value):
@@ -244,6 +215,12 @@ class TaskResult(Value):
     top: Callable[[int | float], Mask] | None = Field(default=None, exclude=True, repr=False)
 
     @property
+    def sizes(self) -> list[int]:
+        """Those of the knockouts that `damage` is for. The saved masks may be larger."""
+        blind = self.blind and self.blind.damage == self.damage
+        return self.blind.sizes if self.blind and blind else [seed.size for seed in self.seeds]
+
+    @property
     def curves(self) -> pd.DataFrame:
         """A row for each size: necessity, sufficiency, their intervals and random controls."""
         return curve_table([*map(dict, self.points or ())])
@@ -315,20 +292,6 @@ class UnderAblation(Value):
     selectivity: dict[str, Interval]
     # Each knockout's loss of margin in its own task.
     margin_loss: dict[str, Interval] | None = None
-
-
-class RandomBand(Value):
-    """The damage of random masks of one size, by draw and task."""
-
-    size: int
-    damage: list[list[float]]
-
-
-class Place(Value):
-    """A site's short name, such as "L9", and the kind of its units."""
-
-    label: str
-    unit: str
 
 
 class ModelInfo(Value):

@@ -55,7 +55,7 @@ DEFAULT_SEARCH = Search()
 
 
 class Settings(Value):
-    """`dissociate` explains each of these. The default `ablation` is that of runs without one."""
+    """`dissociate` explains each of these."""
 
     unit: RunUnit = "neuron"
     objective: ObjectiveName = "knockout"

@@ -84,8 +84,7 @@ class SkillMap(Stored):
     def relation(self, one: str, other: str) -> records.RelationName:
         """How two tasks relate: "separate", "nested", "overlapping", "shared" or "unclear".
 
-        With a task that was set aside, it is "unclear". It warns of a
-        relation that was only estimated.
+        With a task that was set aside, it is "unclear". It warns if the relation is an estimate.
         """
         require_tasks([*self.skills, *self.skipped], one, other)
         for found in (r for r in self.relations if {one, other} == set(r.tasks)):

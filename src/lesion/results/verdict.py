@@ -10,12 +10,21 @@ from pydantic import Field, SkipValidation, model_validator
 
 from lesion.results import records
 from lesion.results.lazy import Lazy, Mask, open_masks
+from lesion.results.older_records import RandomBand
 from lesion.results.ranked import top
 from lesion.results.settings import Settings
 from lesion.results.stored import Stored, require_tasks
 from lesion.runs.folder import mask_file
+from lesion.value import Value
 
 FORMAT = 3
+
+
+class Place(Value):
+    """A site's short name, such as "L9", and the kind of its units."""
+
+    label: str
+    unit: str
 
 
 class Result(Stored):
@@ -39,8 +48,8 @@ class Result(Stored):
         For each task, the knockout of each replicate. `masks` has the saved one.
     units, items
         Tables with a row for each unit of a saved knockout, and for each item with its margins.
-    ablations, random_band, overlap
-        The verdict under each ablation, the damage of random masks, and the masks' overlap.
+    ablations, overlap
+        The verdict under each ablation, and the masks' overlap.
     rankings
         For each task, its units' flat indices with the best first. `tasks[name].mask` cuts it.
     settings, rules, sites, places, masks_given, model, provenance, files
@@ -54,11 +63,11 @@ class Result(Stored):
     relations: list[records.Relation] = Field(default_factory=list)
     tasks: dict[str, records.TaskResult]
     ablations: dict[str, records.UnderAblation]
-    random_band: list[records.RandomBand] = Field(default_factory=list)
+    random_band: list[RandomBand] = Field(default_factory=list)
     overlap: list[records.PairOverlap]
     settings: Settings
     masks_given: bool = False
-    places: dict[str, records.Place] = Field(default_factory=dict)
+    places: dict[str, Place] = Field(default_factory=dict)
 
     seed_masks: SkipValidation[Mapping[str, list[Mask]]] = Field(exclude=True)
 
@@ -96,7 +105,7 @@ class Result(Stored):
             layout: Any = next(iter(self.seed_masks.values()))[0].layout
             for site, label in zip(layout.sites, layout.site_labels, strict=True):
                 unit = getattr(site, "unit", None) or layout.unit
-                self.places[site.name] = records.Place(label=label, unit=unit)
+                self.places[site.name] = Place(label=label, unit=unit)
         return self
 
     @classmethod

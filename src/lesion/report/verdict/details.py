@@ -40,7 +40,7 @@ def saved_masks(result: Result) -> Section | None:
     ]
     units = f"{noun(result.settings.unit)}s"
     columns = ["saved mask", units, "task", "damage", "loss of margin", "accuracy"]
-    means = " It has no twin at hand, so it holds its units at their means." * (
+    means = " With no twin at hand it holds its units at their means, so it may need more." * (
         result.settings.ablation == "twin"
     )
     return tabled(
@@ -105,7 +105,7 @@ def flips(result: Result) -> Section | None:
     columns = ["knockout", "task", "item", "text", "margin before", "after"]
     return tabled(
         "Items that flipped",
-        "The items that stop being right without a saved mask's units, among those that it was "
+        "The items that stop being right under one replicate's knockout, among those that it was "
         "tested on. `items.csv` has every margin.",
         Table(["knockout", "items tested", "flipped"], counts, name="flips"),
         Table(columns, rows, "The largest falls.", "largest-falls"),
@@ -137,7 +137,14 @@ def in_full(result: Result) -> Section | None:
 def replicates(result: Result) -> Section | None:
     tasks = {} if result.masks_given else result.tasks
     rows = [
-        [name, index, r.size, r.selectivity, r.gates and r.gates.soft, r.gates and r.gates.hard]
+        [
+            name,
+            index,
+            task.sizes[index],
+            r.selectivity,
+            r.gates and r.gates.soft,
+            r.gates and r.gates.hard,
+        ]
         for name, task in tasks.items()
         for index, r in enumerate(task.seeds)
     ]

@@ -30,18 +30,20 @@ def harm(result: Result, measure: str) -> Drawing:
         return _matrix(result.names, harms, measure)
     lines = max(wrapped(name).count("\n") + 1 for name in result.names)
     height = 0.55 + len(result.names) * (0.1 + 0.1 * lines)
+    ends = [v[end] for own in harms.values() for v in own.values() for end in ("low", "high")]
     with panels(len(harms), height, _columns(result), name=measure) as drawn:
         for axes, (name, task) in zip(drawn.axes, result.tasks.items(), strict=True):
             interval_bars(axes, {other: harms[name][other] for other in result.names})
-            # Random masks' loss of margin is known at the size of the blind knockouts.
-            alike = task.blind and task.blind.sizes == [seed.size for seed in task.seeds]
-            by_margin = task.blind.random if task.blind and alike else None
+            by_margin = task.blind.random if task.blind and task.blind.sizes == task.sizes else None
             random = (task.controls["random"].damage if field == "damage" else by_margin) or {}
             at = [random.get(other, np.nan) for other in result.names]
             (marks,) = axes.plot(at, range(len(at)), "kD", mfc="w", clip_on=False)
-            axes.update_datalim([(0, 0), (1, 0)])
-            axes.autoscale_view(scaley=False)
-            axes.set(xticks=[0, 0.5, 1], xlabel=measure, title=_without(name))
+            axes.set(
+                xlim=(min(0, *ends), max(1, *ends)),
+                xticks=[0, 0.5, 1],
+                xlabel=measure,
+                title=_without(name),
+            )
         drawn.legend({"random masks of the same size": marks})
     return drawn.figure
 
@@ -108,11 +110,13 @@ def _profile(result: Result, unit: str, labels: dict[str, str]) -> Drawing:
         (axes,) = drawn.axes
         # Side by side, or equal counts would hide each other.
         offsets = np.linspace(-0.25, 0.25, len(result.tasks) + 2)[1:-1]
-        for offset, (name, task) in zip(offsets, result.tasks.items(), strict=True):
-            counts, series = Counter[str](), result.names.index(name)
-            for site, layer in layer_of.items():
-                counts[layer] += task.knockout.by_site.get(site, 0)
-            points = np.arange(len(layers)) + offset, list(counts.values())
+        for offset, name in zip(offsets, result.tasks, strict=True):
+            sites, series = (
+                result.units["site"][result.units["task"] == name],
+                result.names.index(name),
+            )
+            counts = Counter(map(layer_of.get, sites))
+            points = np.arange(len(layers)) + offset, [counts[layer] for layer in layers]
             (entries[name],) = axes.plot(*points, color=colour(series), marker=marker(series))
         _ticks(axes.set_xticks, layers, 12, rotation=90 if longest > 3 else 0)
         axes.set(xlabel="layer", ylabel=f"{unit}s removed", xlim=(-0.5, len(layers) - 0.5))

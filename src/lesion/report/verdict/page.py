@@ -167,13 +167,14 @@ def _collateral(result: Result) -> Section | None:
 
 def _stand_ins(result: Result) -> Section | None:
     rows = [
-        [kind, under.verdict, *(under.selectivity[name] for name in result.tasks)]
+        [kind, under.verdict, name, under.margin_loss and under.margin_loss[name], selectivity]
         for kind, under in result.ablations.items()
+        for name, selectivity in under.selectivity.items()
     ]
-    columns = ["ablation", "verdict", *(f"selectivity, {name}" for name in result.tasks)]
+    columns = ["ablation", "verdict", "knockout", "loss of own margin", "selectivity"]
     return tabled(
         "Other stand-ins",
         f"The verdict is for {result.settings.ablation} ablation. These are the same units with "
         "something else in their place.",
-        Table(columns, rows, name="ablations"),
+        Table(columns, rows, name="ablations").without_blank_columns(),
     )

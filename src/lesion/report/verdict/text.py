@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from lesion.report.sections import stand_ins
+from lesion.report.sections import about_margins, stand_ins
 from lesion.report.tables import Table, cell
 from lesion.report.words import counted, first_few, labels_of, listed, noun, paragraphs, plural
 from lesion.results.records import TaskResult
@@ -58,7 +58,7 @@ def overview(result: Result) -> Table:
 
 
 def disagreement(result: Result) -> str:
-    """Where another stand-in gives another verdict, or a selectivity outside the run's interval."""
+    """Where another stand-in gives another verdict, or the same units surely do less."""
     used, found = result.settings.ablation, []
     others = {kind: under for kind, under in result.ablations.items() if kind != used}
     if verdicts := [
@@ -67,15 +67,18 @@ def disagreement(result: Result) -> str:
         if under.verdict != result.verdict and {under.verdict, result.verdict} & {*_APART}
     ]:
         found.append(f"The verdict is for {used} ablation; it is {listed(verdicts)}.")
-    for name, task in list(result.tasks.items()):
-        if weaker := [
-            f"{under.selectivity[name]['mean']:z.2f} under {kind}"
-            for kind, under in others.items()
-            if under.selectivity[name]["high"] < task.selectivity["low"]
-        ]:
+    rule = result.rules.get("carries_over")
+    for name, task in result.tasks.items():
+        measure, own, least = "selectivity", task.selectivity, task.selectivity["low"]
+        under = {kind: other.selectivity[name] for kind, other in others.items()}
+        if rule and rule.value and task.margin_loss:
+            measure, own = "loss of margin", task.margin_loss[name]
+            least = rule.value * own["mean"]
+            under = {kind: o.margin_loss[name] for kind, o in others.items() if o.margin_loss}
+        if less := [f"{v['mean']:z.2f} under {k}" for k, v in under.items() if v["high"] < least]:
             found.append(
-                f"The knockout of {name} has a selectivity of {task.selectivity['mean']:z.2f} "
-                f"under {used} ablation, but {listed(weaker)}."
+                f"The knockout of {name} gives a {measure} of {own['mean']:z.2f} under {used} "
+                f"ablation, but {listed(less)}."
             )
     told = first_few(found, 1 + _TASKS_TOLD, " ")
     return told and f"It matters what stands in for a removed unit. {told}"
@@ -101,7 +104,7 @@ def _own_and_other(by_task: Mapping[str, Interval] | None, name: str) -> list[fl
 
 
 def _sizes(task: TaskResult) -> str:
-    low, high = (pick(replicate.size for replicate in task.seeds) for pick in (min, max))
+    low, high = min(task.sizes), max(task.sizes)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
@@ -110,6 +113,7 @@ def _said(task: TaskResult) -> str:
     rates = [
         f"{choice.intact:.2f} to {choice.ablated:.2f} on {name}"
         for name, choice in (task.first_choice or {}).items()
+        if choice.intact
     ]
     return f"right first choices go from {listed(rates)}." if rates else ""
 
@@ -131,8 +135,8 @@ def _found(result: Result) -> Iterator[str]:
     units = plural(result.settings.unit)
     which = f"the {units} that you gave" if result.masks_given else f"{units} that one task needs"
     yield (
-        f"A knockout removes {which}. {stand_ins(result)} A margin is how far the right answer "
-        f"leads. {_VERDICTS[result.verdict]}"
+        f"A knockout removes {which}. {stand_ins(result)} {about_margins(result)} "
+        f"{_VERDICTS[result.verdict]}"
     )
 
 
@@ -140,15 +144,15 @@ def _knockout(result: Result, name: str, task: TaskResult) -> str:
     def change(of: str) -> str:
         before, after = result.baselines[of].accuracy["mean"], task.ablated_accuracy[of]
         lost = task.margin_loss and f"loses {task.margin_loss[of]['mean']:z.0%} of its margin and "
-        return f"{lost or ''}goes from {before:.2f} to {after:.2f}"
+        return f"{lost or ''}has an accuracy of {after:.2f} (intact {before:.2f})"
 
-    harm = task.margin_loss or task.damage
-    said = _said(task)
+    harm, said = task.margin_loss or task.damage, _said(task)
     worst = max((n for n in harm if n != name), key=lambda n: harm[n]["mean"])
+    labels = labels_of(result, name)[: task.sizes[task.knockout.best]]
     return (
         f"Without {_sizes(task)} of the {sum(result.sites.values()):,} "
-        f"{plural(result.settings.unit)} ({first_few(labels_of(result, name), _UNITS_NAMED)}), "
-        f"{name} {change(name)} in accuracy, where chance is {task.chance:.2f}. The "
+        f"{plural(result.settings.unit)} ({first_few(labels, _UNITS_NAMED)}), {name} "
+        f"{change(name)}, where chance is {task.chance:.2f}. The "
         f"{'worst hit of the others' if len(harm) > 2 else 'other task'}, {worst}, {change(worst)}."
         + (said and f" Over the whole vocabulary, {said}")
     )
