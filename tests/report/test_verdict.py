@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+from markupsafe import escape
 from tiny import planted, sign_tasks
 
 import lesion
@@ -173,7 +174,7 @@ def test_neurons_and_heads_get_a_figure_each(saved):
 
 def test_a_notebook_gets_a_piece_of_a_page(heads):
     html = heads._repr_html_()
-    assert heads.sentence in html
+    assert escape(heads.sentence) in html
     assert html.count("<svg") == 3
     assert "<body" not in html
 

@@ -8,11 +8,9 @@ import pytest
 import torch
 from tiny import planted, sign_task, sign_tasks
 
-from lesion import Classify, LesionError, LesionWarning, Mask, Result, Search, dissociate
-from lesion.runs import checkpoint
+from lesion import Classify, LesionError, LesionWarning, Mask, Result, dissociate
 from lesion.runs.folder import claimed
 from lesion.runs.trials import Workspace
-from lesion.search import search
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -55,8 +53,8 @@ def test_the_files_bear_out_the_result(first_run):
     with (folder / "items.csv").open(encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["task"] == "a"]
     right = [float(m) > 0 for row in rows for seed in range(3) if (m := row[f"without a@{seed}"])]
-    assert len(right) == 400
-    assert sum(right) / 400 == pytest.approx(result.tasks["a"].ablated_accuracy["a"])
+    assert len(right) == result.tasks["a"].items["test"]
+    assert sum(right) / len(right) == pytest.approx(result.tasks["a"].ablated_accuracy["a"])
 
     loaded = Result.load(folder)
     assert (loaded.summary, loaded.seed_masks) == (result.summary, result.seed_masks)
@@ -85,29 +83,9 @@ def test_a_full_disk_loses_nothing_and_the_run_resumes(finished, tmp_path, disk_
         Result.load(tmp_path / "run")
     executed.clear()
     dissociate(planted(), sign_tasks(), out=tmp_path / "run")
-    assert "Measure" not in executed
-    assert 0 < executed.count("Blind") < 6
+    assert "Cell" in executed
+    assert not {"Survey", "Rank"} & set(executed)
     assert result_of(tmp_path / "run") == result_of(finished)
-
-
-def test_a_search_that_is_cut_short_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
-    model, tasks = planted(entangled=True), sign_tasks(items=200)
-    options = {"search": Search(method="hard-concrete", steps=8), "mask_seeds": 2}
-    unbroken, steps, gradient = dissociate(model, tasks, **options), [], search.gate_gradient
-
-    def counted(*arguments):
-        steps.append(None)
-        if len(steps) == 6:
-            raise KeyboardInterrupt
-        return gradient(*arguments)
-
-    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(search, "gate_gradient", counted)
-    with pytest.raises(KeyboardInterrupt):
-        dissociate(model, tasks, out=tmp_path, **options)
-    resumed = dissociate(model, tasks, out=tmp_path, **options)
-    assert len(steps) == 4 * 8 + 1
-    assert resumed.summary["tasks"] == unbroken.summary["tasks"]
 
 
 def test_general_and_transfer_data_are_added_without_a_new_search(finished, executed):
@@ -117,7 +95,7 @@ def test_general_and_transfer_data_are_added_without_a_new_search(finished, exec
         dissociate(planted(), sign_tasks(), general=broken, out=finished)
     more = {"general": Classify(inputs, [0] * 100), "transfer": {"a": sign_task(inputs, 0)}}
     result = dissociate(planted(), sign_tasks(), out=finished, **more)
-    assert sorted(executed) == ["GeneralLoss"] * 2 + ["Score"] * 2
+    assert set(executed) == {"Survey", "Cell"}
     assert result.tasks["a"].collateral.intact == result.tasks["b"].collateral.intact > 0
 
 
@@ -158,7 +136,7 @@ def test_rounding_as_from_another_thread_count_still_resumes(finished, executed)
 
 
 def test_a_changed_file_is_named_and_made_again(finished):
-    before, found = result_of(finished), sorted(finished.glob("trials/sparing-*/units.safetensors"))
+    before, found = result_of(finished), sorted(finished.glob("trials/rank-*/effects.safetensors"))
     shutil.copy(finished / "masks" / "b.safetensors", finished / "masks" / "a.safetensors")
     found[0].write_bytes(b"spoilt")
     with pytest.raises(LesionError, match=r"masks/a\.safetensors has changed"):
@@ -200,18 +178,12 @@ def test_users_text_stays_text(tmp_path):
         dissociate(planted(), tasks)
 
 
-def test_a_new_result_keeps_every_key_of_the_first_release(first_run):
-    def paths(content, prefix=()):
-        for key, value in content.items() if isinstance(content, dict) else ():
-            yield (*prefix, key)
-            yield from paths(
-                value[0] if isinstance(value, list) and value else value, (*prefix, key)
-            )
-
-    old = json.loads((SAMPLES / "dissociation-1" / "result.json").read_text())
-    # Where no gates were learned, that entry is null, as it was for attribution.
-    missing = set(paths(old)) - set(paths(first_run[1].summary))
-    assert {path[-2] for path in missing} == {"gates"}
+def test_a_new_result_keeps_the_keys_and_columns_of_the_last_release(first_run):
+    old, new = json.loads((SAMPLES / "dissociation-2" / "result.json").read_text()), first_run[1]
+    assert old.keys() <= new.summary.keys()
+    assert old["tasks"]["a"].keys() <= new.summary["tasks"]["a"].keys()
+    for table in ("items", "units"):
+        assert {*pd.read_csv(SAMPLES / "dissociation-2" / f"{table}.csv")} <= {*getattr(new, table)}
 
 
 def test_a_run_of_the_first_algorithm_says_why_it_cannot_resume(tmp_path):

@@ -8,18 +8,17 @@ BREAK_IT_DOWN = (
     "Lepori, Serre and Pavlick (2023). Break It Down: Evidence for Structural Compositionality in "
     "Neural Networks. NeurIPS. arXiv:2301.10884."
 )
-# Those that a run's rules may cite.
-METHODS = (
-    "Sundararajan, Taly and Yan (2017). Axiomatic Attribution for Deep Networks. ICML. "
+# Those that a run's rules may cite, by the words that do.
+METHODS = {
+    "integrated gradient": "Sundararajan, Taly and Yan (2017). Axiomatic Attribution for Deep Networks. ICML. "
     "arXiv:1703.01365.",
-    "Savarese, Silva and Maire (2020). Winning the Lottery with Continuous Sparsification. "
+    "Savarese": "Savarese, Silva and Maire (2020). Winning the Lottery with Continuous Sparsification. "
     "NeurIPS. arXiv:1912.04427.",
-    "Louizos, Welling and Kingma (2018). Learning Sparse Neural Networks through L0 "
+    "Louizos": "Louizos, Welling and Kingma (2018). Learning Sparse Neural Networks through L0 "
     "Regularization. ICLR. arXiv:1712.01312.",
-    "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
+    "Benjamini": "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
     "powerful approach to multiple testing. Journal of the Royal Statistical Society B, 57(1).",
-    BREAK_IT_DOWN,
-)
+}
 _SPARSER = "Jin et al. (2026). Farther the Shift, Sparser the Representation. arXiv:2603.03415."
 _PRUNING = (
     "Singh and Hakkani-Tur (2026). Do LLMs Encode Functional Importance of Reasoning Tokens? ACL. "
@@ -70,11 +69,6 @@ def cited(reference: str) -> str:
     'Lepori, Serre and Pavlick, 2023'
     """
     return reference.partition(")")[0].replace(" (", ", ")
-
-
-def is_cited(reference: str, text: str) -> bool:
-    """By its first author."""
-    return reference.split()[0].strip(",") in text
 
 
 def shell_command(words: Iterable[Any], flags: Mapping[str, Any]) -> str:

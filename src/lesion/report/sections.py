@@ -151,7 +151,7 @@ def _settings(result: Run) -> Section:
 
 def _methods(result: Run, done: str) -> Methods:
     text = " ".join([*_subject(result), *(rule.text for rule in result.rules.values()), done])
-    cited = [paper for paper in references.METHODS if references.is_cited(paper, text)]
+    cited = [paper for words, paper in references.METHODS.items() if words in text]
     return Methods(
         text.strip(), [references.software(result.provenance), *cited], repeating(result)
     )

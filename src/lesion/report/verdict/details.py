@@ -6,12 +6,13 @@ from lesion.report import sections
 from lesion.report.page import Section, Table
 from lesion.report.sections import FEW_TASKS, tabled
 from lesion.report.verdict import figures
-from lesion.report.words import noun
+from lesion.report.words import listed, noun
 from lesion.results.verdict import Result
 
 
 def places(result: Result) -> Section:
-    text = "The units of each task's saved mask. A grid shades them by their effect on its margin."
+    sizes = listed([f"{task.knockout.size:,} for {name}" for name, task in result.tasks.items()])
+    text = f"The units of the saved masks: {sizes}. A grid shades them by their effect."
     return Section("Where the knockouts lie", text, figures.places(result))
 
 

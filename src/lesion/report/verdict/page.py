@@ -28,7 +28,7 @@ def page(result: Result) -> Page:
 def _done(result: Result) -> str:
     sizes = listed([f"{task.knockout.size:,} for {name}" for name, task in result.tasks.items()])
     sentences = [
-        f"The units to remove were given in advance ({sizes}), and every item was tested."
+        f"The units to remove were given in advance ({sizes})."
         if result.masks_given
         else f"Each task had {result.settings.mask_seeds} replicates, and the saved masks have "
         f"these sizes: {sizes}.",
@@ -72,7 +72,9 @@ def _relations(result: Result) -> Section | None:
     named = ["task", "other task", "relation", "needs the other's units"]
     return tabled(
         "How the tasks relate",
-        "These knockouts never looked at another task. A knockout's crossing is the share of its "
+        "These knockouts never looked at another task. "
+        * (not result.masks_given)
+        + "A knockout's crossing is the share of its "
         "margin that another task loses, over the share that its own task loses. Likeness is near "
         "1 if the same units carry both tasks, and near 0 if none do. The paragraph at the end of "
         "this page has the rules that turn these into a relation.",

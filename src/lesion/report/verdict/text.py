@@ -179,8 +179,8 @@ def _next_steps(result: Result) -> Iterator[str]:
         return f"`--{name}`" if "source" in result.provenance else f"`{name}=`"
 
     relations = {relation.relation for relation in result.relations}
-    if len(result.tasks) < len(result.names):
-        yield "To learn how the tasks relate, give each one a mask, or search for them all."
+    if result.masks_given:
+        yield "To learn how the tasks relate, run `dissociate` without masks."
     if relations & {"shared", "overlapping"}:
         yield (
             "Add a task that surely is another skill, to see that this search can spare one."
