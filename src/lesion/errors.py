@@ -17,7 +17,11 @@ class LesionError(ValueError):
 class LesionWarning(UserWarning):
     """Something that may make a result mean less than it seems to. To stop at each one:
 
-    >>> warnings.simplefilter("error", LesionWarning)  # doctest: +SKIP
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=LesionWarning):
+    ...     warnings.warn("few items", LesionWarning)
+    Traceback (most recent call last):
+    lesion.errors.LesionWarning: few items
     """
 
 

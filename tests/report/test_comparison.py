@@ -66,6 +66,15 @@ def test_the_command_compares_both_formats_and_writes_a_report(tmp_path, lesion_
     assert list(read_figures(tmp_path)) == ["selectivity"]
 
 
+@pytest.mark.parametrize("name", ["run.json", "result.json", "report.html"])
+def test_a_users_file_is_not_replaced(tmp_path, lesion_cli, name):
+    (tmp_path / name).write_text('{"mine": 1}')
+    folders = [SAMPLES / f"dissociation-{version}" for version in (2, 3)]
+    status, _, error = lesion_cli("compare", *folders, "--out", tmp_path)
+    assert (status, f"{name} is in the way" in error) == (2, True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"mine": 1}']
+
+
 @pytest.mark.parametrize(
     ("names", "cause"),
     [

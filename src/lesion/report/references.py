@@ -10,14 +10,14 @@ BREAK_IT_DOWN = (
 )
 # Those that a run's rules may cite, by the words that do.
 METHODS = {
-    "integrated gradient": "Sundararajan, Taly and Yan (2017). Axiomatic Attribution for Deep Networks. ICML. "
-    "arXiv:1703.01365.",
-    "Savarese": "Savarese, Silva and Maire (2020). Winning the Lottery with Continuous Sparsification. "
-    "NeurIPS. arXiv:1912.04427.",
+    "integrated gradient": "Sundararajan, Taly and Yan (2017). Axiomatic Attribution for Deep "
+    "Networks. ICML. arXiv:1703.01365.",
+    "Savarese": "Savarese, Silva and Maire (2020). Winning the Lottery with Continuous "
+    "Sparsification. NeurIPS. arXiv:1912.04427.",
     "Louizos": "Louizos, Welling and Kingma (2018). Learning Sparse Neural Networks through L0 "
     "Regularization. ICLR. arXiv:1712.01312.",
-    "Benjamini": "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
-    "powerful approach to multiple testing. Journal of the Royal Statistical Society B, 57(1).",
+    "Benjamini": "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical "
+    "and powerful approach to multiple testing. Journal of the Royal Statistical Society B, 57(1).",
 }
 _SPARSER = "Jin et al. (2026). Farther the Shift, Sparser the Representation. arXiv:2603.03415."
 _PRUNING = (

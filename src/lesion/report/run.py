@@ -78,7 +78,14 @@ def read_figures(folder: str | Path) -> dict[str, Figure]:
 
     Returns
     -------
-    Matplotlib figures, by the names that their files have in `figures/`.
+    Matplotlib figures, by the names that their files have in `figures/`. Restyle one, and
+    `savefig` it under a name of your own.
+
+    Examples
+    --------
+    >>> read_figures("no/such/run")
+    Traceback (most recent call last):
+    lesion.errors.LesionError: no/such/run has no result.json; is it a run folder?
     """
     shown = page_of(Path(folder).expanduser())
     if any(isinstance(figure, str) for section in shown.sections for figure in section.figures):

@@ -36,6 +36,15 @@ class Composition(Stored):
         Tables with a row for each unit of a knockout, and for each item with its margins.
     settings, rules, sites, model, provenance, files
         What was run and how it was judged, with a checksum of each file that was saved.
+
+    Examples
+    --------
+    >>> from lesion import compose
+    >>> from lesion.studies.calibration.grouped import grouped_network
+    >>> model, tasks, _ = grouped_network([1, 1], "one rule", items=60)
+    >>> found = compose(model, tasks["skill 0"], {"decoy": tasks["skill 1"]}, progress=False)
+    >>> list(found.curves)
+    ['composite', 'decoy']
     """
 
     format: int = FORMAT

@@ -45,6 +45,15 @@ class MapSeries(Shown):
         At the first of all, it may have been there long before.
     changes
         The pairs of `tasks` that came "apart" or "together", `before` and `after` which checkpoint.
+
+    Examples
+    --------
+    >>> from lesion import skill_map
+    >>> from lesion.studies.calibration.grouped import grouped_network
+    >>> model, tasks, _ = grouped_network([1, 1], "one rule", items=60)
+    >>> found = skill_map(model, tasks, progress=False)
+    >>> MapSeries.of({"early": found, "late": found}).appears["skill 0"]
+    'early'
     """
 
     format: int = 1

@@ -51,6 +51,14 @@ class SkillMap(Stored):
         For each skill, its units' flat indices with the best first.
     settings, rules, sites, model, provenance, files
         What was run and how it was judged, with a checksum of each file that was saved.
+
+    Examples
+    --------
+    >>> from lesion import skill_map
+    >>> from lesion.studies.calibration.grouped import grouped_network
+    >>> model, tasks, _ = grouped_network([1, 1], "one rule", items=60)
+    >>> skill_map(model, tasks, progress=False).damage.shape
+    (2, 2)
     """
 
     TABLES = ("cells", "units", "items")

@@ -54,6 +54,15 @@ class Result(Stored):
         For each task, its units' flat indices with the best first. `tasks[name].mask` cuts it.
     settings, rules, sites, places, masks_given, model, provenance, files
         What was run and how it was judged, with a checksum of each file that was saved.
+
+    Examples
+    --------
+    >>> from lesion import dissociate
+    >>> from lesion.studies.calibration.grouped import grouped_network
+    >>> model, tasks, _ = grouped_network([1, 1], "one rule", items=60)
+    >>> result = dissociate(model, tasks, progress=False)
+    >>> result.tasks["skill 0"].mask(3).removed
+    3
     """
 
     format: int = FORMAT
