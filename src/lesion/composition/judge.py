@@ -44,7 +44,7 @@ def use_of(evidence: Evidence, rules: Rules) -> tuple[Use, str]:
         costs += f" ({evidence.own_error.other['mean']:z.0%} against the error in {name} alone)"
     if any(own.crosses(rules) for own in evidence.blows):
         return "used", f"{costs}, where as many random units take {blow.random or 0:z.0%}."
-    if not all(own.spares(rules, rules.crosses) for own in evidence.blows):
+    if not all(own.stays_under(rules.crosses, rules) for own in evidence.blows):
         return "unclear", f"{costs}, which is neither surely much nor surely little."
     if evidence.with_means and Blow(blow.own, evidence.with_means).crosses(rules):
         return "unclear", (
@@ -59,7 +59,7 @@ def use_of(evidence: Evidence, rules: Rules) -> tuple[Use, str]:
 def is_specific(own: Blow, others: Mapping[str, Interval], rules: Rules) -> bool | None:
     """Whether a part's removal gives its own error and spares the `others`; None if unclear."""
     beside = [Blow(own.other, loss) for loss in others.values()]
-    if own.crosses(rules) and beside and all(blow.spares(rules) for blow in beside):
+    if own.crosses(rules) and beside and all(blow.stays_under(rules.spares, rules) for blow in beside):
         return True
     harms = any(blow.crossing(rules)["low"] > rules.spares for blow in beside)
-    return False if harms or own.spares(rules, rules.crosses) else None
+    return False if harms or own.stays_under(rules.crosses, rules) else None

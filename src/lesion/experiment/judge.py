@@ -8,6 +8,19 @@ from lesion.results.records import RelationName
 from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import quotient
 
+_ONLY_HEADS = (
+    "They need the same heads, but their neurons are unlike ({:z.2f}), so those heads may only "
+    'move the words that both read. Choose the unit "head" to see the relation in heads alone.'
+)
+_UNLIKE = (
+    "Their effects are unlike ({:z.2f}), so nothing shows that the same units carry both: one task "
+    "may just be fragile. More items, or a smaller `size`, may settle it."
+)
+_UNSURE = (
+    "Their effects have a likeness of {:z.2f}, and the knockouts neither surely cross nor surely "
+    "spare. More items, or a larger `size`, may settle it."
+)
+
 
 @dataclass(frozen=True)
 class Blow:
@@ -31,9 +44,13 @@ class Blow:
         before, after = self.first or (0, 0)
         return before >= rules.first_choices and after < (1 - rules.spares) * before
 
-    def spares(self, rules: Rules, below: float | None = None) -> bool:
-        small = self.crossing(rules)["high"] < (below or rules.spares)
-        return self.works(rules) and small and not self.collapses(rules)
+    def stays_under(self, bound: float, rules: Rules) -> bool:
+        surely = self.crossing(rules)["high"] < bound
+        return self.works(rules) and surely and not self.collapses(rules)
+
+    def spares(self, rules: Rules) -> bool:
+        small = self.crossing(rules)["mean"] < rules.crosses
+        return small and self.stays_under(rules.spares, rules)
 
     def crosses(self, rules: Rules) -> bool:
         beyond_random = self.other["low"] > (self.random or 0)
@@ -49,21 +66,31 @@ class Blow:
 
 @dataclass(frozen=True)
 class Side:
-    """One task's `blind` knockout, and its `sparing` one if it has been found."""
+    """One task's `blind` knockout, and its `sparing` one if one was found.
+
+    `by_heads` says that most of what the blind one does to the other task goes through heads.
+    """
 
     task: str
     blind: Blow
     sparing: Blow | None = None
     one_way: bool = False
+    by_heads: bool = False
 
-    def spares(self, rules: Rules) -> bool:
-        return self.blind.spares(rules) or bool(self.sparing and self.sparing.spares(rules))
+    @property
+    def blows(self) -> list[Blow]:
+        return [blow for blow in (self.blind, self.sparing) if blow]
+
+    def tells(self, likeness: float, rules: Rules) -> bool:
+        """Whether a crossing of this side would show that the same units carry both tasks."""
+        return likeness >= (rules.alike if self.by_heads else rules.unlike)
 
 
 class Judged(NamedTuple):
     relation: RelationName
     reasons: tuple[str, ...] = ()
     dependent: str | None = None
+    common_heads: bool = False
 
 
 def judge(sides: tuple[Side, Side], likeness: float, rules: Rules) -> Judged:
@@ -76,30 +103,26 @@ def judge(sides: tuple[Side, Side], likeness: float, rules: Rules) -> Judged:
     """
     if flaws := tuple(filter(None, (flaw(s.task, s.one_way, s.blind.own, rules) for s in sides))):
         return Judged("unclear", flaws)
-    pairs = [(sides[0], sides[1]), (sides[1], sides[0])]
-    own = [side.task for side in sides if side.spares(rules)]
-    reasons = tuple(
-        _harm(side, other.task, rules)
-        for side, other in pairs
-        if not side.blind.spares(rules, rules.crosses)
-    )
-    if likeness < rules.unlike:
-        return Judged("separate") if len(own) == 2 else _unlike(pairs, likeness, rules)
-    alike = likeness >= rules.alike
-    crossing = [side.task for side in sides if side.blind.crosses(rules)]
-    if not reasons and not alike:
+    alike, other = likeness >= rules.alike, {sides[0].task: sides[1].task, sides[1].task: sides[0].task}
+    harming = [side for side in sides if not side.blind.spares(rules)]
+    reasons = tuple(_harm(side, other[side.task], rules) for side in harming)
+    if not harming and not alike:
         return Judged("separate")
-    if len(own) == 1 and not alike and set(crossing) - set(own):
+    if not alike and all(side.by_heads for side in harming):
+        if all(any(b.stays_under(rules.spares, rules) for b in side.blows) for side in sides):
+            return Judged("separate", common_heads=True)
+        return Judged("unclear", (*reasons, _ONLY_HEADS.format(likeness)))
+
+    crossing = {s.task for s in sides if s.blind.crosses(rules) and s.tells(likeness, rules)}
+    own = [side.task for side in sides if any(blow.spares(rules) for blow in side.blows)]
+    if len(own) == 1 and not alike and other[own[0]] in crossing:
         return Judged("nested", reasons, own[0])
     if len(crossing) == 2 and len(own) < 2:
         return Judged("shared", reasons)
-    if crossing and own:
+    if crossing and own and (alike or len(own) == 2):
         return Judged("overlapping", reasons)
-    advice = (
-        f"The same units carry both tasks in part (likeness {likeness:.2f}), yet the knockouts "
-        "don't surely cross. More items, or a larger `size`, may settle it."
-    )
-    return Judged("unclear", (*reasons, advice))
+    advice = _UNLIKE if likeness < rules.unlike else _UNSURE
+    return Judged("unclear", (*reasons, advice.format(likeness)))
 
 
 def flaw(task: str, one_way: bool, own: Interval | None, rules: Rules) -> str | None:
@@ -126,19 +149,6 @@ def _harm(side: Side, other: str, rules: Rules) -> str:
         )
     crossing = _spelled(side.blind.crossing(rules))
     return f"The knockout of {side.task} costs {other} {crossing} of what it costs {side.task}."
-
-
-def _unlike(pairs: list[tuple[Side, Side]], likeness: float, rules: Rules) -> Judged:
-    failing = [(side, other) for side, other in pairs if not side.spares(rules)]
-    close = all(side.blind.crossing(rules)["mean"] < rules.spares for side, _ in failing)
-    advice = (
-        "More items may show that they are separate."
-        if close and not any(side.blind.collapses(rules) for side, _ in failing)
-        else "So the units that both need may only carry what any task reads, as heads that move "
-        "words do. Choose one `unit` to see the relation in that kind alone."
-    )
-    reasons = [_harm(side, other.task, rules) for side, other in failing]
-    return Judged("unclear", (*reasons, f"Their effects are unlike ({likeness:z.2f}). {advice}"))
 
 
 def _spelled(interval: Interval) -> str:

@@ -38,6 +38,11 @@ def first_choices(task: Tested, found: Measured) -> tuple[int, float, float] | N
     return (len(both), float(rates[0]), float(rates[1])) if both else None
 
 
+def by_heads(skill: Skill, other: Skill) -> bool:
+    """Whether most of the effect of one's knockout on the other lies in heads, beside neurons."""
+    return skill.layout.unit == "neuron+head" and 2 * skill.kinds_in(other).get("head", 0) > 1
+
+
 @dataclass
 class _Sought:
     """The cells of one way of a pair. Without `blind`, that loss is only estimated."""
@@ -104,7 +109,7 @@ class Pairs:
             random = sought.random and self.loss(sought.random)["mean"]
             blind = replace(self._blow(self.own[skill], sought.blind), random=random)
         sparing = sought.sparing and self._blow(*sought.sparing)
-        return Side(skill.name, blind, sparing, skill.surveyed.one_way)
+        return Side(skill.name, blind, sparing, skill.surveyed.one_way, by_heads(skill, other))
 
     def _blow(self, own: Ask, other: Ask) -> Blow:
         loss = self.loss(other)
@@ -124,11 +129,16 @@ class Pairs:
     def _follow_up(self, way: Way) -> None:
         """Where a blind knockout doesn't spare: would random units do as much, and would others?"""
         (skill, other), sought, rules = way, self.sought[way], self._rules
-        blind = self.side(*way).blind
+        blind = (side := self.side(*way)).blind
         # Random units tell nothing where the same units are known to carry both.
-        if blind.crosses(rules) and rules.unlike <= self.likeness(*way) < rules.alike:
+        doubt = side.tells(self.likeness(*way), rules) and self.likeness(*way) < rules.alike
+        if blind.crosses(rules) and doubt:
             sought.random = Ask(other, self._experiment.at_random(skill.knockout), CURVE)
-        if blind.works(rules) and not blind.spares(rules) and not sought.sparing:
+        # Heads that only move words need no sparing once the blind knockout is under the bound.
+        moves = side.by_heads and self.likeness(*way) < rules.alike
+        done = blind.stays_under(rules.spares, rules) if moves else blind.spares(rules)
+        useful = moves or side.tells(self.likeness(*way), rules)
+        if blind.works(rules) and useful and not done and not sought.sparing:
             units = skill.ranking.sparing(other.ranking, skill.knockout.sizes, rules.works)
             sought.sparing = (Ask(skill, units), Ask(other, units)) if units else None
 
@@ -136,8 +146,7 @@ class Pairs:
         sought, side, rules = self.sought[way], self.side(*way), self._rules
         if not side.blind.works(rules) or side.one_way or way[1].surveyed.one_way:
             return False
-        unlike = self.likeness(*way) < rules.unlike
-        if unlike and side.spares(rules):
+        if side.blind.spares(rules):
             return False
         if sought.blind and side.blind.undecided(rules):
             sought.blind = sought.blind._replace(stretches=BOTH_LOOKS)

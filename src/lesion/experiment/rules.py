@@ -68,13 +68,13 @@ class Rules(Value):
     works: float = _rule(
         0.25, "A knockout counts only if it surely takes {:.0%} of its own task's margin."
     )
-    spares: float = _rule(
-        0.5,
-        "Its crossing is another task's loss over its own. It spares that task if this is surely "
-        "under {}.",
-    )
     crosses: float = _rule(
-        0.25, "It crosses, or a composite uses it, if this is surely over {}, beyond random units."
+        0.25,
+        "Its crossing is another task's loss over its own. It crosses, or a composite uses it, if "
+        "that is surely over {}, and more than as many random units do.",
+    )
+    spares: float = _rule(
+        0.5, "It spares the other task if its crossing is under that, and surely under {}."
     )
     first_choices: float = _rule(
         0.25,
@@ -82,16 +82,15 @@ class Rules(Value):
         "the task only if that rate falls by less than the crossing that is allowed.",
     )
     unlike: float = _rule(
-        0.3,
-        "Likeness is the cosine between two tasks' effects on different groups of items. It leaves "
-        "heads out where there are neurons, since the same heads move words for unrelated skills. "
-        "Under {}, two tasks are never said to share their parts, and are separate if each has a "
-        "knockout that spares the other, blind or found with the other in view.",
+        0.1,
+        "Likeness is the cosine between two tasks' effects on different groups of items, without "
+        "the heads where there are neurons. Under {}, a crossing shows only that a task is fragile.",
     )
     alike: float = _rule(
-        0.7,
+        0.6,
         "From a likeness of {}, the same units carry both tasks, so they are never separate or "
-        "nested. Between the two, only blind knockouts that don't cross show them to be separate.",
+        "nested. Below it, heads that both need are taken only to move their words: such tasks are "
+        "separate if each has a knockout, blind or not, that is surely under the bound for sparing.",
     )
     carries_over: float = _rule(
         0.5,
@@ -101,7 +100,7 @@ class Rules(Value):
 
     estimated: float = _rule(
         0.1,
-        "On a map, a loss between unlike tasks is only estimated from their effects if that "
+        "On a map, a loss between tasks that are not alike is only estimated from their effects if that "
         "is under {}. Groups are clusters, by average linkage, whose mean mutual loss crosses.",
     )
     audited: int = _rule(

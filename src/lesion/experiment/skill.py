@@ -117,12 +117,19 @@ class Skill(Tested):
 
     @property
     def kinds(self) -> dict[str, float]:
-        """The share of the knockouts' effect that lies in each kind of unit."""
+        return self.kinds_in(self)
+
+    def kinds_in(self, task: "Skill") -> dict[str, float]:
+        """The share of the knockouts' effect on `task` that lies in each kind of unit."""
+        units, kinds = self._units_and_kinds
+        effects = task.ranking.effects.total[units].clip(min=0).astype(float) + np.finfo(float).tiny
+        return {str(k): float(effects[kinds == k].sum() / effects.sum()) for k in np.unique(kinds)}
+
+    @cached_property
+    def _units_and_kinds(self) -> tuple[np.ndarray, np.ndarray]:
         units = np.concatenate(self.knockout.by_fold)
         by_site = np.array([self.layout.unit_of(site) for site in self.layout.sites])
-        kinds = by_site[self.layout.site_numbers(units)]
-        effects = np.abs(self.ranking.effects.total[units]).astype(float) + np.finfo(float).tiny
-        return {str(k): float(effects[kinds == k].sum() / effects.sum()) for k in np.unique(kinds)}
+        return units, by_site[self.layout.site_numbers(units)]
 
 
 def by_site(mask: Mask) -> dict[str, int]:

@@ -52,7 +52,7 @@ class Estimates:
         small = [
             way
             for way, guess in guesses.items()
-            if abs(guess) < rules.estimated and pairs.likeness(*way) < rules.unlike
+            if abs(guess) < rules.estimated and pairs.likeness(*way) < rules.alike
         ]
         drawn = np.random.default_rng(experiment.checked.settings.seed).permutation(len(small))
         audit = {

@@ -32,7 +32,7 @@ class Groups:
         if len(loss) < 2:
             return cls(loss, [], [], list(range(len(loss))))
         # Losses through units that merely carry what any task reads join nothing.
-        counted = cells["likeness"] >= rules.unlike
+        counted = cells["telling"]
         tree = _tree(loss * counted, ordered=True)
         leaves, labels = hierarchy.leaves_list(tree).tolist(), _labels(tree, rules)
         both_ways = (link & link.T & (labels[:, None] == labels)).any(axis=1)

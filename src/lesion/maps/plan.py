@@ -116,17 +116,18 @@ def _cells(experiment: Experiment, pairs: Pairs, estimates: Estimates) -> pd.Dat
     for (a, skill), (b, task) in product(enumerate(pairs.skills), repeat=2):
         ask = pairs.own[skill] if a == b else pairs.sought[skill, task].blind
         loss = clipped(pairs.loss(ask) if ask else pairs.estimates[skill, task])
-        alike = a != b and pairs.likeness(skill, task) >= rules.unlike
+        side = pairs.side(skill, task) if a != b else None
+        tells = side is not None and side.tells(pairs.likeness(skill, task), rules)
         rows.append(
             [
                 *(skill.name, task.name, loss["mean"], loss["low"], loss["high"]),
-                alike and pairs.side(skill, task).blind.crosses(rules),
+                tells and side is not None and side.blind.crosses(rules),
                 sum(map(len, task.loaded.stretches[: ask.stretches])) if ask else 0,
-                *(estimates.loss[a, b], estimates.random[a, b], pairs.likeness(skill, task)),
+                *(estimates.loss[a, b], estimates.random[a, b], pairs.likeness(skill, task), tells),
             ]
         )
-    columns = "knockout task damage low high link items estimate random likeness".split()
-    return pd.DataFrame(rows, columns=columns).astype({"link": bool, "damage": float})
+    columns = "knockout task damage low high link items estimate random likeness telling".split()
+    return pd.DataFrame(rows, columns=columns).astype({"link": bool, "telling": bool, "damage": float})
 
 
 def _group(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -71,7 +72,7 @@ class Effects:
         trust = total**2 / np.maximum(total**2 + _DOUBT**2 * variance, np.finfo(np.float32).tiny)
         return total * trust * self.batches.sum() / max(count, 1)
 
-    @property
+    @cached_property
     def total(self) -> np.ndarray:
         return self.sums.sum(axis=(0, 1))
 

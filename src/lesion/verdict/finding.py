@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from lesion.experiment.judge import Blow, Judged, Side, judge
-from lesion.experiment.pairs import Pairs, Way
+from lesion.experiment.pairs import Pairs, Way, by_heads
 from lesion.experiment.rules import Rules
 from lesion.experiment.skill import Skill
 from lesion.experiment.wording import listed, units_of
@@ -35,6 +35,7 @@ def relations(
         names = sorted([one.name, other.name], key=lambda name: name != found.dependent)
         units = units_of([one, other] if judged else filter(lambda s: s.given, tasks.values()))
         sentence = _SENTENCES[found.relation].format(*names, units=units)
+        sentence += ", apart from some heads that both need" * found.common_heads
         return records.Relation(
             tasks=[one.name, other.name],
             relation=found.relation,
@@ -68,7 +69,7 @@ def verdict_from_losses(
 
     def side(skill: Skill, other: Skill) -> Side:
         blind = Blow(losses[skill][skill.name], losses[skill][other.name])
-        return Side(skill.name, blind, one_way=skill.surveyed.one_way)
+        return Side(skill.name, blind, None, skill.surveyed.one_way, by_heads(skill, other))
 
     again = {
         (a, b): judge((side(a, b), side(b, a)), pairs.likeness(a, b), rules) for a, b in judged
