@@ -59,7 +59,11 @@ def use_of(evidence: Evidence, rules: Rules) -> tuple[Use, str]:
 def is_specific(own: Blow, others: Mapping[str, Interval], rules: Rules) -> bool | None:
     """Whether a part's removal gives its own error and spares the `others`; None if unclear."""
     beside = [Blow(own.other, loss) for loss in others.values()]
-    if own.crosses(rules) and beside and all(blow.stays_under(rules.spares, rules) for blow in beside):
+    if (
+        own.crosses(rules)
+        and beside
+        and all(blow.stays_under(rules.spares, rules) for blow in beside)
+    ):
         return True
     harms = any(blow.crossing(rules)["low"] > rules.spares for blow in beside)
     return False if harms or own.stays_under(rules.crosses, rules) else None

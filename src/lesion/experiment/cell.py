@@ -14,6 +14,7 @@ from lesion.experiment.survey import Survey
 from lesion.results.settings import StandIn
 from lesion.runs.trials import Trial, Workspace
 from lesion.search.bench import Bench
+from lesion.tasks.choices import margins_of
 from lesion.tasks.first_choice import with_first_choices
 from lesion.value import Value
 
@@ -51,6 +52,7 @@ class Cell(Trial[Measured]):
     stretch: int = 0
     stand_in: StandIn | None = None
     wording: int | None = None
+    first_choices: bool = False
 
     def run(self, workspace: Workspace) -> Measured:
         loaded = self.survey.subject.load(workspace.device)
@@ -62,20 +64,19 @@ class Cell(Trial[Measured]):
         # The units that serve a start token are never taken out, so they are always put back.
         starts = self.action == "back" and not bench.twinned
         kept = self.survey.barred(workspace) if starts else np.zeros(0, dtype=int)
-        pieces = []
+        units, pieces = [np.append(own, kept) for own in self.units.by_fold], []
+        read = with_first_choices if self.first_choices else margins_of
         with bench.running():
-            for own, units in zip(loaded.folds.by_fold(rows), self.units.by_fold, strict=True):
-                gates = bench.closing(np.append(units, kept))
-                for batch in bench.batches(own):
-                    run = batch.without if self.action == "out" else batch.only
-                    found = torch.atleast_2d(run(gates)).cpu()
-                    piece = Measured.model_construct(
-                        rows=batch.rows.tolist(),
-                        margins=found[0].tolist(),
-                        floor=torch.atleast_2d(batch.floor)[0].tolist(),
-                        first=(found[1:] > 0).flatten().tolist(),
-                    )
-                    pieces.append(piece)
+            for batch, gates in bench.batches(loaded.folds.by_fold(rows), units):
+                found = batch.without(gates, read) if self.action == "out" else batch.only(gates)
+                found = torch.atleast_2d(found).cpu()
+                piece = Measured.model_construct(
+                    rows=batch.rows.tolist(),
+                    margins=found[0].tolist(),
+                    floor=batch.floor.tolist(),
+                    first=(found[1:] > 0).flatten().tolist(),
+                )
+                pieces.append(piece)
         measured = Measured.joined(pieces)
         loaded.pool.require_finite(measured.spread(len(loaded.pool)), rows)
         return measured
@@ -97,4 +98,4 @@ def bench_of(
         stand_in == "twin",
         means,
         found.items_per_batch,
-    ).reading(with_first_choices)
+    )

@@ -10,7 +10,6 @@ from lesion.results.records import Said, UnitExample
 from lesion.runs.trials import Trial, Workspace
 from lesion.search.bench import Bench
 from lesion.search.stand_ins import Twinned
-from lesion.tasks.choices import margins_of
 from lesion.tasks.first_choice import likeliest_tokens
 from lesion.tasks.twins import TextTwins
 from lesion.tasks.vocabulary import readable
@@ -25,14 +24,16 @@ class Say(Trial[list[Said]]):
     units: Units
 
     def run(self, workspace: Workspace) -> list[Said]:
-        bench = bench_of(self.survey, None, None, workspace).reading(likeliest_tokens)
+        bench = bench_of(self.survey, None, None, workspace)
         if not isinstance(bench.twins, TextTwins):
             return []
         task, rows = bench.twins.task, _held_out(self.survey, workspace, bench)[:_SAID]
         with bench.running():
             rights = [task.comparisons(bench.model, row)[0][0].token for row in rows]
-            after = bench.batch(rows).without(bench.closing(self.units.by_fold[0]))
-            columns = [rights, bench.intact(rows).tolist(), after.tolist()]
+            after = bench.batch(rows).without(
+                bench.closing(self.units.by_fold[0]), likeliest_tokens
+            )
+            columns = [rights, bench.intact(rows, likeliest_tokens).tolist(), after.tolist()]
         spelled = [readable(task.tokenizer, tokens) for tokens in columns]
         return [
             Said(text=task.texts[row], right=right, intact=intact, ablated=ablated)
@@ -47,7 +48,7 @@ class Illustrate(Trial[list[UnitExample]]):
     units: Units
 
     def run(self, workspace: Workspace) -> list[UnitExample]:
-        bench = bench_of(self.survey, None, None, workspace).reading(margins_of)
+        bench = bench_of(self.survey, None, None, workspace)
         rows = _held_out(self.survey, workspace, bench)[:_ITEMS_PER_UNIT]
         top, batch, found = self.units.by_fold[0][:_TOP_UNITS], bench.batch(rows), []
         with bench.running():

@@ -51,6 +51,7 @@ class Ask(NamedTuple):
     action: Action = "out"
     stand_in: StandIn | None = None
     wording: int | None = None
+    first_choices: bool = False
 
     @property
     def cells(self) -> list[Cell]:
@@ -63,7 +64,11 @@ class Ask(NamedTuple):
             "wording": self.wording,
         }
         stretches = self.task.loaded.stretches[: self.stretches]
-        return [Cell(**fields, stretch=at) for at, rows in enumerate(stretches) if len(rows)]
+        return [
+            Cell(**fields, stretch=at, first_choices=self.first_choices and at < FIRST_LOOK)
+            for at, rows in enumerate(stretches)
+            if len(rows)
+        ]
 
 
 @dataclass(frozen=True)
@@ -167,6 +172,13 @@ class Experiment:
     def __getitem__(self, ask: Ask) -> Measured:
         """What was measured. Ask for many with `measure` first, so that workers share them."""
         return Measured.joined(self.finish("cells", ask.cells))
+
+    def knocking_out(self, units: Units, task: Tested, stretches: int = FIRST_LOOK) -> Ask:
+        """With the first choices, which a map takes only where they could decide."""
+        first = task.surveyed.intact.first
+        decide = sum(first) >= self.rules.first_choices * len(first)
+        shown = isinstance(self.checked.settings, Settings)
+        return Ask(task, units, stretches, first_choices=bool(first) and (decide or shown))
 
     def at_random(self, units: Units) -> Units:
         """As many units of each site, drawn afresh for each fold."""

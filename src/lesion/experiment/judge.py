@@ -103,7 +103,10 @@ def judge(sides: tuple[Side, Side], likeness: float, rules: Rules) -> Judged:
     """
     if flaws := tuple(filter(None, (flaw(s.task, s.one_way, s.blind.own, rules) for s in sides))):
         return Judged("unclear", flaws)
-    alike, other = likeness >= rules.alike, {sides[0].task: sides[1].task, sides[1].task: sides[0].task}
+    alike, other = (
+        likeness >= rules.alike,
+        {sides[0].task: sides[1].task, sides[1].task: sides[0].task},
+    )
     harming = [side for side in sides if not side.blind.spares(rules)]
     reasons = tuple(_harm(side, other[side.task], rules) for side in harming)
     if not harming and not alike:

@@ -18,7 +18,7 @@ Way = tuple[Skill, Skill]
 
 def own_cells(experiment: Experiment, skills: Iterable[Skill]) -> dict[Skill, Ask]:
     """Each knockout on its own task, on as many items as it takes to tell whether it works."""
-    asks = {skill: Ask(skill, skill.knockout) for skill in skills}
+    asks = {skill: experiment.knocking_out(skill.knockout, skill) for skill in skills}
     experiment.measure("knockouts", asks.values())
     for skill, ask in asks.items():
         loss = skill.yardstick.loss(experiment[ask])
@@ -84,8 +84,7 @@ class Pairs:
         self.estimates, pairs = estimates or {}, list(combinations(self.skills, 2))
         ways = [way for pair in pairs for way in (pair, pair[::-1])]
         self.sought = {
-            way: _Sought(None if way in self.estimates else Ask(way[1], way[0].knockout))
-            for way in ways
+            way: _Sought(None if way in self.estimates else self._first_look(*way)) for way in ways
         }
         self._look(ways)
         unclear = [pair for pair in pairs if self.judged(*pair).relation == "unclear"]
@@ -95,7 +94,10 @@ class Pairs:
 
     def blind(self, skill: Skill, other: Skill) -> Ask:
         """The cell of one skill's knockout on the other, on as many items as were looked at."""
-        return self.sought[skill, other].blind or Ask(other, skill.knockout)
+        return self.sought[skill, other].blind or self._first_look(skill, other)
+
+    def _first_look(self, skill: Skill, other: Skill) -> Ask:
+        return self._experiment.knocking_out(skill.knockout, other)
 
     def judged(self, one: Skill, other: Skill) -> Judged:
         sides = self.side(one, other), self.side(other, one)
@@ -140,7 +142,9 @@ class Pairs:
         useful = moves or side.tells(self.likeness(*way), rules)
         if blind.works(rules) and useful and not done and not sought.sparing:
             units = skill.ranking.sparing(other.ranking, skill.knockout.sizes, rules.works)
-            sought.sparing = (Ask(skill, units), Ask(other, units)) if units else None
+            sought.sparing = (
+                (Ask(skill, units), self._experiment.knocking_out(units, other)) if units else None
+            )
 
     def _extend(self, way: Way) -> bool:
         sought, side, rules = self.sought[way], self.side(*way), self._rules

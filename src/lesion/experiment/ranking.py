@@ -17,7 +17,6 @@ from lesion.runs.trials import Trial, Workspace
 from lesion.search.effects import Effects, prices
 from lesion.search.gates import search
 from lesion.search.objectives import Keep, Knockout
-from lesion.tasks.choices import margins_of
 from lesion.value import Value
 
 _EFFECTS, _SCORES = "effects.safetensors", "scores.safetensors"
@@ -161,7 +160,7 @@ class Rank(Trial[Ranked]):
         typical = np.abs(yardstick.intact[rows]).clip(max=found.limit).mean()
         swing = typical * yardstick.swing(found.twins or found.intact)["mean"]
         weight = loaded.balance.within(rows).weight / (len(rows) * swing)
-        bench = bench_of(self.survey, None, None, workspace).reading(margins_of)
+        bench = bench_of(self.survey, None, None, workspace)
         with bench.running():
             return Effects.integrated(bench, blocks, weight, found.limit)
 

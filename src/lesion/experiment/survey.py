@@ -19,6 +19,7 @@ from lesion.search.bench import RECORDED_BYTES, Bench
 from lesion.search.reference import Reference
 from lesion.search.stand_ins import Misaligned, Twinned
 from lesion.stats.shares import share
+from lesion.tasks.choices import margins_of
 from lesion.tasks.first_choice import with_first_choices
 from lesion.tasks.pool import credit, items_per_pass
 from lesion.value import Value
@@ -100,12 +101,12 @@ def _intact(loaded: Loaded, bench: Bench) -> Measured:
     with bench.running():
         first, rest = (
             [
-                np.atleast_2d(reader.intact(some[at : at + step]).numpy(force=True))
+                np.atleast_2d(bench.intact(some[at : at + step], read).numpy(force=True))
                 for at in range(0, len(some), step)
             ]
-            for reader, some in [
-                (bench.reading(with_first_choices), rows[:looked]),
-                (bench, rows[looked:]),
+            for read, some in [
+                (with_first_choices, rows[:looked]),
+                (margins_of, rows[looked:]),
             ]
         )
     margins = np.concatenate([piece[0] for piece in first + rest])

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from lesion.experiment.experiment import Ask, Experiment
+from lesion.experiment.experiment import Experiment
 from lesion.experiment.judge import Blow
 from lesion.experiment.pairs import Pairs, Way
 from lesion.experiment.skill import Skill
@@ -56,7 +56,8 @@ class Estimates:
         ]
         drawn = np.random.default_rng(experiment.checked.settings.seed).permutation(len(small))
         audit = {
-            way: Ask(way[1], way[0].knockout) for way in (small[n] for n in drawn[: rules.audited])
+            way: experiment.knocking_out(way[0].knockout, way[1])
+            for way in (small[n] for n in drawn[: rules.audited])
         }
         experiment.measure("checking estimates", audit.values())
         if not audit:

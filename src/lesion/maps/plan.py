@@ -127,7 +127,9 @@ def _cells(experiment: Experiment, pairs: Pairs, estimates: Estimates) -> pd.Dat
             ]
         )
     columns = "knockout task damage low high link items estimate random likeness telling".split()
-    return pd.DataFrame(rows, columns=columns).astype({"link": bool, "telling": bool, "damage": float})
+    return pd.DataFrame(rows, columns=columns).astype(
+        {"link": bool, "telling": bool, "damage": float}
+    )
 
 
 def _group(

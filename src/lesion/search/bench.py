@@ -1,8 +1,8 @@
 """One task, set up to be run with any of a model's units replaced."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from lesion.masks.sites import Layout
 from lesion.masks.state import device_of, frozen, sent
 from lesion.search.memory import Backward, Mean
 from lesion.search.stand_ins import Batch, Held, Twinned, hooked
+from lesion.tasks.choices import margins_of
 from lesion.tasks.pool import Pool
 from lesion.tasks.twins import Read, TextTwins, Twins
 
@@ -42,28 +43,35 @@ class Bench:
         with frozen(self.model), torch.no_grad(), hooked(self.model, sites):
             yield
 
-    def reading(self, read: Read) -> "Bench":
-        """A bench on which a language model's items give what `read` makes of them."""
-        twins = self.twins.reading(read) if isinstance(self.twins, TextTwins) else self.twins
-        return replace(self, twins=twins)
-
     def batch(self, rows: np.ndarray) -> Batch:
         if self.twinned and self.twins:
             return Twinned(self.model, self.layout, self.twins, rows)
         return Held(self.model, self.layout, self.intact, self.means, rows)
 
-    def batches(self, rows: np.ndarray) -> Iterator[Batch]:
-        """Those that were asked for before come with their recordings, as far as memory allows."""
-        for start in range(0, len(rows), self.items_per_batch):
-            some = rows[start : start + self.items_per_batch]
-            yield (batch := self._kept.pop(some.tobytes(), None) or self.batch(some))
-            if isinstance(batch, Twinned):
-                held = batch.bytes + sum(kept.bytes for kept in self._kept.values())
-                self._kept.update({some.tobytes(): batch} if held <= RECORDED_BYTES else {})
+    def batches(
+        self, rows: Sequence[np.ndarray], units: Sequence[np.ndarray]
+    ) -> Iterator[tuple[Batch, Tensor]]:
+        """The `rows` of each fold, with the gates that close its `units`."""
+        gates = list(map(self.closing, units))
+        if self.twinned and isinstance(self.twins, TextTwins):
+            rows, gates = [np.concatenate(rows)], [torch.stack(gates)]
+        elif not self.twinned and all(torch.equal(own, gates[0]) for own in gates):
+            rows, gates = [np.concatenate(rows)], gates[:1]
+        for own, closed in zip(rows, gates, strict=True):
+            for start in range(0, len(own), self.items_per_batch):
+                some = own[start : start + self.items_per_batch]
+                yield (batch := self._kept.pop(some.tobytes(), None) or self.batch(some)), closed
+                self._keep(batch)
 
-    def intact(self, rows: np.ndarray) -> Tensor:
+    def _keep(self, batch: Batch) -> None:
+        """With its recordings, for the next units, as far as memory allows."""
+        held = sum(kept.bytes for kept in self._kept.values())
+        if isinstance(batch, Twinned) and held + batch.bytes <= RECORDED_BYTES:
+            self._kept[batch.rows.tobytes()] = batch
+
+    def intact(self, rows: np.ndarray, read: Read = margins_of) -> Tensor:
         if isinstance(self.twins, TextTwins):
-            return self.twins.margins(self.model, rows.tolist(), False)
+            return self.twins.margins(self.model, rows.tolist(), False, read=read)
         return self.pool.margins(self.model, rows)
 
     def closing(self, units: np.ndarray | int) -> Tensor:

@@ -1,6 +1,7 @@
 """Run a few items with some of their units replaced: by a twin's values, by means, or by zero.
 
-A unit's gate is 1 where it keeps its own value, and 0 where it takes its stand-in's.
+A unit's gate is 1 where it keeps its own value, and 0 where it takes its stand-in's. Twinned
+texts also take a row of gates for each fold, so that all folds share a pass.
 """
 
 from collections import defaultdict
@@ -20,8 +21,9 @@ from torch import Tensor, nn
 from lesion.masks.gating import along_units, gated, intercepted
 from lesion.masks.sites import Layout, Site
 from lesion.masks.state import sent
+from lesion.tasks.choices import margins_of
 from lesion.tasks.replay import Pass, around_passes
-from lesion.tasks.twins import Twins
+from lesion.tasks.twins import Read, Twins
 
 Change = Callable[[Site, Tensor], Tensor]
 # What the running pass does at each site. A checkpointed block runs again with the value it saw.
@@ -43,7 +45,7 @@ class Batch(Protocol):
         """The margins once the skill is gone."""
         ...
 
-    def without(self, gates: Tensor) -> Tensor:
+    def without(self, gates: Tensor, read: Read = margins_of) -> Tensor:
         """The margins with the closed units taken out."""
         ...
 
@@ -58,7 +60,7 @@ class Held:
 
     model: nn.Module
     layout: Layout
-    margins: Callable[[np.ndarray], Tensor]
+    margins: Callable[[np.ndarray, Read], Tensor]
     means: Mapping[str, Tensor] | None
     rows: np.ndarray
 
@@ -66,9 +68,9 @@ class Held:
     def floor(self) -> Tensor:
         return torch.zeros(len(self.rows))
 
-    def without(self, gates: Tensor) -> Tensor:
+    def without(self, gates: Tensor, read: Read = margins_of) -> Tensor:
         with gated(self.model, self.layout, gates, self.means):
-            return self.margins(self.rows)
+            return self.margins(self.rows, read)
 
     def only(self, gates: Tensor) -> Tensor:
         return self.without(1 - gates)
@@ -103,7 +105,7 @@ class Recording:
         if named.donors is None:
             values = self.passes[number].get(site, activations.new_zeros(0))
         elif len(rows := self._by_place[site]) == self._places:
-            values = rows[sent(named.donors, rows.device)]
+            values = rows[sent(named.donors[:, 0], rows.device)]
         else:
             values = rows[:0]
         if values.numel() != activations.numel():
@@ -132,9 +134,11 @@ class Twinned:
     def floor(self) -> Tensor:
         return self.on_twins.margins
 
-    def without(self, gates: Tensor) -> Tensor:
+    def without(self, gates: Tensor, read: Read = margins_of) -> Tensor:
         with self.patched(gates, self.on_twins):
-            return self.twins.margins(self.model, self.rows.tolist(), False, self.on_twins.rows)
+            return self.twins.margins(
+                self.model, self.rows.tolist(), False, self.on_twins.rows, read
+            )
 
     def without_at(self, gates: Tensor, position: int) -> Tensor:
         """As `without`, at one position of a text alone."""
@@ -160,7 +164,8 @@ class Twinned:
     def patched(
         self, gates: Tensor, donor: Recording, position: int | None = None
     ) -> AbstractContextManager[None]:
-        by_site, numbers = self.layout.split(gates), count()
+        pieces = gates.split([site.size for site in self.layout.sites], dim=-1)
+        by_site, numbers = dict(zip(self.layout.sites, pieces, strict=True)), count()
         touched = {site for site, own in by_site.items() if own.requires_grad or (own < 1).any()}
 
         def patch(named: Pass, number: int, site: Site, activations: Tensor) -> Tensor:
@@ -170,7 +175,11 @@ class Twinned:
             if position is not None:
                 places = [place for name, place in named.names if name[1] != position]  # type: ignore[index]
                 values.flatten(0, -2)[places] = activations.flatten(0, -2)[places]
-            return torch.lerp(values, activations, along_units(site, by_site[site], activations))
+            if gates.ndim == 1 or named.donors is None:
+                return values.lerp(activations, along_units(site, by_site[site], activations))
+            kept = by_site[site].repeat_interleave(site.features // site.size, dim=1).bool()
+            by_place = kept.to(values.device)[sent(named.donors[:, 1], values.device)]
+            return activations.where(by_place.view(values.shape), values)
 
         return _changing(self.model, lambda named: partial(patch, named, next(numbers)))
 

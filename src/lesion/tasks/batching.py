@@ -41,8 +41,8 @@ def budget_for(device: torch.device) -> Budget:
 class Batch:
     """`places` says where each sequence's positions lie in the flattened output.
 
-    A sequence may hold (token, donor) pairs in place of tokens. Two then share a prefix only as far
-    as they share their donors.
+    A sequence may hold (token, donor, fold) in place of each token. Two then share a prefix only
+    as far as they share all three.
     """
 
     ids: Tensor
@@ -54,7 +54,7 @@ class Batch:
     def of(cls, entries: Tensor, options: dict[str, Tensor], places: Mapping[Any, Any]) -> "Batch":
         if entries.ndim == 2:
             return cls(entries, options, places)
-        return cls(entries[..., 0].contiguous(), options, places, entries[..., 1].flatten())
+        return cls(entries[..., 0].contiguous(), options, places, entries[..., 1:].flatten(0, 1))
 
     def named(self) -> Pass:
         names = [

@@ -3,10 +3,10 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from typing import Any, Protocol, Self
+from itertools import repeat
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor, nn
@@ -22,6 +22,8 @@ from lesion.tasks.vocabulary import tokenised
 
 # The row of a recording at which each named place lies.
 Recorded = Mapping[Hashable, int]
+# The fold and the wording of each item.
+Blocks = Sequence[tuple[int, int]]
 Read = Callable[[nn.Module, Sequence[Comparisons]], Tensor]
 
 # A twin is the best of so many, so that pairing takes time in proportion to the items.
@@ -31,17 +33,23 @@ _ITEMS_KEPT = 256
 
 class Twins(Protocol):
     def margins(
-        self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
+        self,
+        model: nn.Module,
+        rows: Sequence[int],
+        twin: bool,
+        other: Recorded | None = None,
+        read: Read = margins_of,
     ) -> Tensor:
         """The margins of the items' answers, on their own inputs or on each `twin`.
 
         `other` is a recording of the other side. A pass then either names its `donors` in it, or
-        has just the shape of the pass that was recorded in its turn.
+        has just the shape of the pass that was recorded in its turn. Texts give what `read`
+        makes of them.
         """
         ...
 
 
-def twins_of(model: nn.Module, task: Any, blocks: Sequence[Hashable], seed: int) -> Twins | None:
+def twins_of(model: nn.Module, task: Any, blocks: Blocks, seed: int) -> Twins | None:
     """Items are paired within their `blocks`; one that finds no partner is its own twin.
 
     None for a task with a metric of its own, which only it can apply to another input.
@@ -70,7 +78,12 @@ class ClassTwins:
                     self.partners[own] = np.resize(rng.permutation(others), len(own))
 
     def margins(
-        self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
+        self,
+        model: nn.Module,
+        rows: Sequence[int],
+        twin: bool,
+        other: Recorded | None = None,
+        read: Read = margins_of,
     ) -> Tensor:
         return self._task.margins_on(model, rows, self.partners[rows].tolist() if twin else rows)
 
@@ -81,26 +94,25 @@ class TextTwins:
     In whole sentences, the words that all options begin with count as the prompt.
     """
 
-    def __init__(self, task: Choices, blocks: Sequence[Hashable], rng: np.random.Generator) -> None:
+    def __init__(self, task: Choices, blocks: Blocks, rng: np.random.Generator) -> None:
         items = task.items
         openings = list(map(_opening, items))
         tokens = tokenised(task.tokenizer, openings)
         partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng)
         self.openings = [i.twin or openings[at] for i, at in zip(items, partners, strict=True)]
         self.task, self.twins = task, task.with_items(list(map(_twin, items, self.openings)))
-        self._read: Read = margins_of
+        self._folds = [fold for fold, _ in blocks]
         self._sides = lru_cache(_ITEMS_KEPT)(self._both_sides)
 
-    def reading(self, read: Read) -> Self:
-        """The same twins, with `read` in place of the margins."""
-        other = copy(self)
-        other._read = read
-        return other
-
     def margins(
-        self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
+        self,
+        model: nn.Module,
+        rows: Sequence[int],
+        twin: bool,
+        other: Recorded | None = None,
+        read: Read = margins_of,
     ) -> Tensor:
-        return self._read(model, self.comparisons(model, rows, twin, other))
+        return read(model, self.comparisons(model, rows, twin, other))
 
     def comparisons(
         self, model: nn.Module, rows: Sequence[int], twin: bool, other: Recorded | None = None
@@ -112,13 +124,16 @@ class TextTwins:
             return [both[twin] for both in sides]
         paired = cache(partial(_with_donors, recorded=other))
 
-        def patched(term: Term, donor: Term) -> Term:
+        def patched(fold: int, term: Term, donor: Term) -> Term:
             shift = donor.position - term.position
-            return term._replace(inputs=paired(term.inputs, donor.inputs, shift))
+            return term._replace(inputs=paired(term.inputs, donor.inputs, shift, fold))
 
         return [
-            [list(map(patched, *sums)) for sums in zip(both[twin], both[not twin], strict=True)]
-            for both in sides
+            [
+                list(map(patched, repeat(self._folds[row]), *sums))
+                for sums in zip(both[twin], both[not twin], strict=True)
+            ]
+            for row, both in zip(rows, sides, strict=True)
         ]
 
     def _both_sides(self, model: nn.Module, row: int) -> tuple[Comparisons, Comparisons]:
@@ -129,7 +144,7 @@ class TextTwins:
         return own, twins if list(map(len, own)) == list(map(len, twins)) else own
 
 
-def _with_donors(tokens: Tokens, donor: Tokens, shift: int, recorded: Recorded) -> Any:
+def _with_donors(tokens: Tokens, donor: Tokens, shift: int, fold: int, recorded: Recorded) -> Any:
     """Each token with the donor's place that stands for it.
 
     What both begin with lines up from the start, and the rest from the answer. Where the donor is
@@ -138,7 +153,7 @@ def _with_donors(tokens: Tokens, donor: Tokens, shift: int, recorded: Recorded) 
     common = common_length(tokens, donor)
     places = (at if at < common else max(at + shift, common) for at in range(len(tokens)))
     rows = (recorded[donor, min(place, len(donor) - 1)] for place in places)
-    return tuple(zip(tokens, rows, strict=True))
+    return tuple(zip(tokens, rows, repeat(fold)))
 
 
 def _partners(

@@ -77,7 +77,7 @@ class Verdict:
 
     def _main(self, skill: Skill, task: Skill) -> Ask:
         if skill.given:
-            return Ask(task, skill.knockout, BOTH_LOOKS)
+            return self.run.knocking_out(skill.knockout, task, BOTH_LOOKS)
         return self.pairs.own[skill] if task is skill else self.pairs.blind(skill, task)
 
     def _saved(self, skill: Skill, task: Skill) -> Ask:
