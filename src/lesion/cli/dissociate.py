@@ -42,8 +42,8 @@ def dissociate(
     out
         The run folder. Running again resumes it.
     mask
-        TASK=FILE: measure this mask, and search for none. The file is a saved mask, which uses its
-        means, or lists units such as L9.H9. May be repeated.
+        TASK=FILE: measure this mask, and search for none. The file is a saved mask, which repeats
+        its ablation, or lists units such as L9.H9. May be repeated.
     transfer
         TASK=FILE: other items of the same skill, on which its knockout is scored too.
     general

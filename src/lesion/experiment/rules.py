@@ -84,13 +84,13 @@ class Rules(Value):
     unlike: float = _rule(
         0.1,
         "Likeness is the cosine between two tasks' effects on different groups of items, without "
-        "the heads where there are neurons. Under {}, a crossing shows only that a task is fragile.",
+        "the heads where there are neurons. Under {}, a crossing shows only a fragile task.",
     )
     alike: float = _rule(
         0.6,
         "From a likeness of {}, the same units carry both tasks, so they are never separate or "
         "nested. Below it, heads that both need are taken only to move their words: such tasks are "
-        "separate if each has a knockout, blind or not, that is surely under the bound for sparing.",
+        "separate if each has a knockout, blind or not, surely under the bound for sparing.",
     )
     carries_over: float = _rule(
         0.5,
@@ -100,8 +100,8 @@ class Rules(Value):
 
     estimated: float = _rule(
         0.1,
-        "On a map, a loss between tasks that are not alike is only estimated from their effects if that "
-        "is under {}. Groups are clusters, by average linkage, whose mean mutual loss crosses.",
+        "On a map, a loss between tasks that are not alike is only estimated from their effects "
+        "if that is under {}. Groups are average-linkage clusters whose mutual loss crosses.",
     )
     audited: int = _rule(
         60, "Of such cells, {} are drawn and measured, and their errors give the others' intervals."

@@ -106,8 +106,12 @@ class Origin(Value):
 
 
 class Subject(Value):
-    """Checksums of the `weights`, the `sites` and the task's `items`."""
+    """Checksums of the `weights`, the `sites` and the task's `items`.
 
+    The `name` counts too, since two tasks may read different outputs for the same items.
+    """
+
+    name: str
     algorithm: int = ALGORITHM
     weights: str
     sites: str
@@ -129,6 +133,7 @@ def at_hand(
 ) -> Iterator[Subject]:
     """Within the block, trials in this process, and in its forks, find `loaded` without loading."""
     subject = Subject(
+        name=loaded.pool.names[0],
         weights=weights,
         sites=sites_checksum(layout),
         items=loaded.checksum,

@@ -73,13 +73,17 @@ def skill_map(
     >>> [len(group) for group in skill_map(model, tasks).groups]
     [2]
     """
+    if unit == "weight":
+        raise LesionError("a map can't remove single weights: it keeps every unit's effects")
     settings = MapSettings(unit=unit or "neuron", ablation=ablation, items=items, seed=seed)
     place = Place(
         include, sites, out, Compute(workers=workers, cluster=cluster, device=device), progress
     )
     named = named_tasks(tasks, model, revision, reading, most=items)
     require_names(list(named), MAX_SKILLS)
-    checked = Checked.of(Request.of(model, revision, named, place), settings, unit)
+    checked = Checked.of(
+        Request.of(model, revision, dict(sorted(named.items())), place), settings, unit
+    )
     if dry_run:
         return estimate(checked, STRETCHES, STRETCHES_FOR_EACH_OTHER)
     # The tasks are no part of the folder's identity, so they can be added to a finished map.

@@ -12,6 +12,7 @@ from lesion.experiment.judge import Blow
 from lesion.experiment.pairs import Pairs, Way
 from lesion.experiment.skill import Skill
 from lesion.results.records import EstimateError
+from lesion.runs.folder import digest
 from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import around
 
@@ -54,10 +55,11 @@ class Estimates:
             for way, guess in guesses.items()
             if abs(guess) < rules.estimated and pairs.likeness(*way) < rules.alike
         ]
-        drawn = np.random.default_rng(experiment.checked.settings.seed).permutation(len(small))
+        # By name, so that a map which gains a task keeps most of its sample.
+        seed = experiment.checked.settings.seed
+        small.sort(key=lambda way: digest([seed, way[0].name, way[1].name]))
         audit = {
-            way: experiment.knocking_out(way[0].knockout, way[1])
-            for way in (small[n] for n in drawn[: rules.audited])
+            way: experiment.knocking_out(way[0].knockout, way[1]) for way in small[: rules.audited]
         }
         experiment.measure("checking estimates", audit.values())
         if not audit:

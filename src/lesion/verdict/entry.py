@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 from lesion.errors import LesionError
 from lesion.experiment import checks
@@ -169,7 +169,7 @@ def evaluate(
     masks
         For one task or more, by its name: a `Mask`, a saved one, or a text file of units' names.
     ablation
-        As in `dissociate`. By default masks that carry means use them, and others take twins.
+        As in `dissociate`. By default masks with means, and saved ones, repeat their own.
     model, tasks, seed, sites, transfer, general, out, progress, revision, workers, cluster, device
         As in `dissociate`, and so are `dry_run` and `**reading`.
 
@@ -194,7 +194,13 @@ def evaluate(
         for name, mask in masks.items()
     }
     layout = checks.common_layout(request.model, given)
-    ablation = ablation or ("mean" if any(mask.means for mask in given.values()) else "twin")
+    saved = [n for n, mask in masks.items() if str(mask).lower().endswith(".safetensors")]
+    own = {"mean" if m.means else "zero" for n, m in given.items() if m.means or n in saved}
+    if ablation is None and len(own) > 1:
+        raise LesionError(
+            "the masks were saved for different ablations; choose one with `ablation`"
+        )
+    ablation = ablation or cast(StandIn, next(iter(own), "twin"))
     given = {name: _on(layout, mask, request, ablation) for name, mask in given.items()}
     checked = Checked.of(request, Settings(ablation=ablation, seed=seed), None, layout)
     return _run(checked, extras._replace(masks=given), dry_run)

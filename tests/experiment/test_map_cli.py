@@ -1,4 +1,3 @@
-import pickle
 import shlex
 from itertools import product
 
@@ -9,15 +8,8 @@ import tiny
 import torch
 
 from lesion import MapSeries, Pairs, SkillMap, score, skill_map
-from lesion.dissociation.map.job import MapJob
-from lesion.dissociation.source import Source
-from lesion.models.hub import ModelSpec
 from lesion.report.skill_map import page
-from lesion.results.settings import MapSettings
-from lesion.runs.compute import Compute
 from lesion.studies.stimuli.demo_map import map_items
-from lesion.tasks.options import ItemOptions
-from lesion.tasks.spec import TaskSpec
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +34,7 @@ def test_workers_give_the_map_of_a_live_model(saved, folder, tmp_path, lesion_cl
     assert status == 0
     found = SkillMap.load(out)
     tasks = {path.stem: Pairs.read(path, tiny.tokenizer()) for path in folder.iterdir()}
-    live = skill_map(tiny.build("gpt2"), tasks, seed=1, progress=False)
+    live = skill_map(tiny.build("gpt2"), tasks, seed=1, include="*mlp*", progress=False)
     assert sorted(found.skills) == ["again", "one"], found.skipped
     assert found.skipped == live.skipped
     pd.testing.assert_frame_equal(found.cells, live.cells, check_dtype=False, atol=1e-4)
@@ -52,20 +44,12 @@ def test_workers_give_the_map_of_a_live_model(saved, folder, tmp_path, lesion_cl
     status, text, _ = lesion_cli(*shlex.split(command)[1:], "--dry-run")
     assert (status, "--seed 1" in command, "trials" in text) == (0, True, True)
     again = shlex.split(page.page(found).methods.command)
-    assert "2 searches" in lesion_cli(*again[1:], "--dry-run")[1]
+    assert "2 rankings" in lesion_cli(*again[1:], "--dry-run")[1]
 
     html = (out / "report.html").read_text()
     (out / "report.html").unlink()
     assert lesion_cli("report", out)[0] == 0
     assert (out / "report.html").read_text() == html
-
-
-def test_a_worker_that_loads_for_itself_leaves_out_the_same_tasks(saved, folder):
-    specs = tuple(TaskSpec.under(folder, ItemOptions()))
-    source = Source(model=ModelSpec(saved / "model"), tasks=specs)
-    with MapJob.named(source, MapSettings(), Compute(device="cpu")).checked() as checked:
-        sent = pickle.dumps(checked.setup)
-    assert pickle.loads(sent).load(torch.device("cpu")).pool.names == ["again", "one"]
 
 
 def test_skills_appear_in_the_order_in_which_they_were_trained(tmp_path, lesion_cli, monkeypatch):
@@ -106,7 +90,7 @@ def test_skills_appear_in_the_order_in_which_they_were_trained(tmp_path, lesion_
         ("model one.csv --out run", "from 2 to 500"),
         ("model one.csv none.csv --out run", "no such file"),
         ("model one.csv two.csv --out run --unit weight", "weight"),
-        ("model one.csv two.csv --out run --items 10", "25 items"),
+        ("model one.csv two.csv --out run --items 10", "25 groups"),
         (
             "model one.csv two.csv --out run --checkpoint model --checkpoint ./none",
             "no such folder",

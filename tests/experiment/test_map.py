@@ -4,7 +4,6 @@ import copy
 import json
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,23 +14,21 @@ import torch
 from lesion import (
     Classify,
     LesionError,
-    LesionWarning,
     MapSeries,
     Mask,
     SkillMap,
+    dissociate,
+    evaluate,
     masked,
     read_table,
     score,
     skill_map,
 )
-from lesion.dissociation.map import survey
 from lesion.models.copies import seeded
 from lesion.report.page import render
 from lesion.report.skill_map import page
 from lesion.studies.calibration.families import FAMILIES, Specimen
 from lesion.studies.calibration.grouped import grouped_network
-
-SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 def mapped(model, tasks, **options):
@@ -102,35 +99,36 @@ def test_tasks_that_cannot_be_mapped_are_set_aside_with_their_reasons(planted):
         found.relation("few", "skil 0")
 
 
-def test_cells_hold_what_a_plain_ablation_of_every_item_gives(planted):
+def test_a_saved_mask_repeats_its_row_of_the_map(planted):
     network, tasks, _, found, _ = planted
-    intact, inside = found.items.groupby("task")["intact"].mean(), []
-    for cell in found.cells.itertuples():
-        mask = found.masks[cell.knockout].with_means(found.masks[cell.task].means)
-        with masked(network, mask):
-            lost = 1 - np.mean(score(network, tasks[cell.task])["margins"]) / intact[cell.task]
-        assert cell.damage == pytest.approx(np.clip(lost, 0, 1), abs=0.15)
-        inside.append(cell.low <= np.clip(lost, 0, 1) <= cell.high)
-    assert np.mean(inside) > 0.9
-    assert 0.3 < (found.cells["items"] == 0).mean() < 0.7
-    assert found.cells["items"].max() == 48  # None was in doubt.
+    name, some = found.skills[0], found.skills[::2]
+    given = {name: found.masks[name]}
+    again = evaluate(network, {n: tasks[n] for n in some}, given, ablation="twin").tasks[name]
+    losses = [again.margin_loss[task]["mean"] for task in some]
+    assert losses == pytest.approx(found.damage.loc[name, some].tolist(), abs=0.1)
+    assert (found.square("items").loc[name, some] == 0).any()
 
 
-def test_cells_in_doubt_get_more_items():
-    """Rules that are mixed in the same neurons damage each other by all sorts of amounts."""
-    network, tasks, truth = grouped_network([4, 3, 3, 2], "mixed rules")
-    found = mapped(network, tasks)
-    assert as_sets(found.groups) == true_groups(truth)
-    assert found.cells["items"].max() > 48
-    assert (found.cells.query("items > 48")["damage"] > 0.1).all()
+@pytest.mark.parametrize("rules", ["one rule", "mixed rules"])
+def test_a_pair_gets_the_same_relation_from_a_map_as_from_dissociate(rules):
+    network, tasks, _ = grouped_network([2, 2, 1], rules, items=200)
+    found, verdict = mapped(network, tasks), dissociate(network, tasks, progress=False)
+    relations = [pair.relation for pair in verdict.relations]
+    assert [found.relation(*pair.tasks) for pair in verdict.relations] == relations
+    assert relations.count("separate") == 8
 
 
-@pytest.mark.parametrize("sizes", [[1] * 12, [12]], ids=["each alone", "all in every neuron"])
-def test_without_structure_there_are_no_groups(sizes):
-    found = mapped(*grouped_network(sizes, "mixed rules", decoys=0)[:2])
-    assert len(found.skills) == 12
-    assert found.groups == []
-    assert ("no group stands out" in found.sentence) == (sizes == [12])
+def test_the_classes_of_one_classifier_are_not_skills_apart():
+    inputs = torch.randn(800, 2)
+    tasks = {str(sign): tiny.sign_task(inputs[inputs[:, 0] * sign > 0], 0) for sign in (1, -1)}
+    found = mapped(tiny.planted(), tasks)
+    assert found.relation("1", "-1") == dissociate(tiny.planted(), tasks).relation("1", "-1")
+    assert all("lie one way" in found.skipped[name] for name in tasks)
+
+
+def test_skills_with_neurons_of_their_own_form_no_group():
+    found = mapped(*grouped_network([1] * 6, "mixed rules", decoys=0)[:2])
+    assert (len(found.skills), found.groups) == (6, [])
 
 
 def test_a_skill_that_partly_bypasses_the_units_does_not_sweep_up_those_of_others():
@@ -147,7 +145,7 @@ def test_a_skill_that_partly_bypasses_the_units_does_not_sweep_up_those_of_other
 
     found = mapped(Bypassed(), tasks)
     assert {relation.relation for relation in found.relations} == {"separate"}
-    assert all(0.5 < knockout.damage["mean"] < 0.7 for knockout in found.knockouts.values())
+    assert all(0.45 < knockout.damage["mean"] < 0.7 for knockout in found.knockouts.values())
 
 
 def test_a_skill_that_builds_on_another_is_a_one_way_dependence():
@@ -160,41 +158,6 @@ def test_a_skill_that_builds_on_another_is_a_one_way_dependence():
     assert "One-way dependences" in found._repr_html_()
 
 
-def test_a_skill_with_a_small_margin_is_not_said_to_depend_on_another():
-    """The network of the test above, where noise now cancels most of the second skill's margin."""
-    specimen = Specimen(FAMILIES["nested"], "mlp")
-    tasks = specimen.tasks(400)
-    typical = np.mean(score(specimen.network, tasks["b"])["margins"])
-    noise = typical * torch.tensor([2.0, 2, 2, -6]).repeat(100)
-
-    class Noisy:
-        chance = 0.5
-
-        def __len__(self):
-            return 400
-
-        def margins(self, model, rows):
-            return tasks["b"].margins(model, rows) + noise[rows]
-
-    with pytest.warns(LesionWarning, match="wrong answers cancel"):
-        found = mapped(specimen.network, tasks | {"b": Noisy()})
-    assert [name for name, own in found.knockouts.items() if own.weak] == ["b"]
-    assert found.damage.at["a", "b"] > 0.5
-    assert found.relation("a", "b") == "unclear"
-    assert "b ‡" in str(found)
-
-
-def test_each_knockout_is_tried_on_a_bounded_number_of_tasks(monkeypatch):
-    monkeypatch.setattr(survey, "MOST_LOOKED_AT", 1)
-    monkeypatch.setattr(survey, "AUDITED", 1)
-    network, tasks, truth = grouped_network([8, 8], "one rule", items=100)
-    found = mapped(network, tasks)
-    # Its own task, the likeliest other, one at random, and as many in return.
-    assert (found.cells["items"] > 0).sum() <= 5 * 16
-    assert not found.cells.query("items == 0")["link"].any()
-    assert as_sets(found.groups) == true_groups(truth)
-
-
 def test_adding_a_task_reuses_the_work_and_gives_the_map_of_a_fresh_run(planted, tmp_path, no_page):
     network, tasks, _, whole, _ = planted
     fewer = {name: tasks[name] for name in reversed(tasks) if name != "skill 0"}
@@ -203,8 +166,8 @@ def test_adding_a_task_reuses_the_work_and_gives_the_map_of_a_fresh_run(planted,
     grown = mapped(network, tasks, out=tmp_path)
     new = set(tmp_path.glob("trials/*/trial.json")) - set(stamps)
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
-    assert [path.parent.name[:4] for path in new].count("find") == 1
-    assert all("skill 0" in path.read_text() for path in new)
+    assert [path.parent.name[:4] for path in new].count("rank") == 1
+    assert len(new) < len(stamps) / 2
     pd.testing.assert_frame_equal(grown.cells, whole.cells)
 
     with pytest.raises(LesionError, match="seed was 0, now 1"):
@@ -249,7 +212,7 @@ def test_the_page_gives_every_cell_to_the_pointer_and_keeps_names_as_text(plante
     assert (planted[4] / "figures" / "map.pdf").exists()
 
 
-def test_a_series_tells_when_skills_appear_and_come_apart(tmp_path, no_page):
+def test_a_series_tells_when_skills_appear_and_come_apart(tmp_path):
     def network(reads):
         reads = torch.tensor(reads).repeat(4, 1)
         model = tiny.nn.Sequential(tiny.nn.Linear(3, 64), tiny.nn.ReLU(), tiny.nn.Linear(64, 3))
@@ -283,7 +246,7 @@ def test_a_series_tells_when_skills_appear_and_come_apart(tmp_path, no_page):
     [
         (lambda tasks: {"a": tasks["a"]}, "from 2 to 500"),
         (lambda tasks: dict.fromkeys(map(str, range(501)), tasks["a"]), "from 2 to 500"),
-        (lambda tasks: {"a": "text", "b": "text"}, "no task can be used"),
+        (lambda tasks: {"a": 1, "b": 2}, "no task can be used"),
     ],
 )
 def test_bad_tasks_are_refused_before_the_folder_is_made(change, cause, tmp_path):

@@ -19,15 +19,15 @@ def command(saved, lesion_cli):
 def test_a_dry_run_counts_the_trials_and_writes_nothing(command, tmp_path):
     status, out, _ = command("--dry-run", "--out", tmp_path / "run")
     assert status == 0
-    assert "2 effects, 12 searches" in out
+    assert "2 surveys, 2 rankings" in out
     assert not (tmp_path / "run").exists()
 
 
-def test_a_saved_mask_repeats_its_own_ablation_and_names_take_the_mean(command, saved, tmp_path):
+def test_a_saved_mask_repeats_its_own_ablation_and_names_take_twins(command, saved, tmp_path):
     mask, names = Mask.without(tiny.build("gpt2"), ["L0.H1", "L1.H2"]), tmp_path / "heads.txt"
     mask.save(tmp_path / "zero.safetensors")
     names.write_text("L0.H1, L1.H2\n")
-    for file, ablation in ((tmp_path / "zero.safetensors", "zero"), (names, "mean")):
+    for file, ablation in ((tmp_path / "zero.safetensors", "zero"), (names, "twin")):
         options = ["--mask", f"one={file}", "--transfer", f"one={saved / 'one.csv'}"]
         assert command(*options, "--workers", 2, "--out", tmp_path / ablation)[0] == 0
         result = Result.load(tmp_path / ablation)
@@ -40,7 +40,7 @@ def test_a_saved_mask_repeats_its_own_ablation_and_names_take_the_mean(command, 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--mask three=x.txt", "TASK=FILE, with a task such as"),
+        ("--mask three=.", "'three', which is no task"),
         ("--mask one=x.txt", "x.txt: no such file"),
         ("--mask one=x.txt --size 3", "no option of a search"),
         ("--transfer x.csv", "TASK=FILE"),

@@ -1,0 +1,91 @@
+"""Compositions with a known answer."""
+
+import json
+from itertools import product
+
+import pandas as pd
+import pytest
+import tiny
+import torch
+
+from lesion import Classify, Composition, LesionError, compose
+
+
+@pytest.mark.parametrize("own_route", [False, True])
+def test_parts_are_used_only_if_the_composite_goes_through_them(own_route):
+    """The composite is the sign of a + b, from the parts' neurons or from copies of its own."""
+    model, inputs = tiny.planted(5), torch.randn(400, 3)
+    first, second = (3, 4) if own_route else (0, 1)
+    inputs = torch.cat([inputs, inputs[:, :2]], dim=1)
+    composite = Classify(
+        inputs,
+        inputs[:, 0] + inputs[:, 1] > 0,
+        logits=lambda out: out.view(-1, 5, 2)[:, [first, second]].sum(dim=1),
+    )
+    parts = {
+        name: tiny.sign_task(inputs, factor) for factor, name in enumerate(("a", "b", "decoy"))
+    }
+    found = compose(model, composite, parts=parts)
+    use = "unused" if own_route else "used"
+    assert list(map(found.uses, parts)) == [use, use, "unused"]
+    if not own_route:
+        assert found.parts["a"].loss["mean"] == pytest.approx(0.75 / 2, abs=0.1)
+        together, own = found.explained.together, found.explained.own_units
+        assert together["mean"] == pytest.approx(found.explained.regained["mean"], abs=0.01)
+        assert together["low"] > 0.6 > 0.25 > own["mean"]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A tiny model that has learned a word for each of two features, and for both at once."""
+    folder, tables = tmp_path_factory.mktemp("compose"), {"both": [], "first": [], "second": []}
+    for x, y, filler in product((0, 1), (0, 1), range(4, 20)):
+        prompt, word = f"w{filler} w{x} w{2 + y}", lambda x, y: f"w{20 + 2 * x + y}"
+        errors = {"bad_First": word(1 - x, y), "bad_second": word(x, 1 - y)}
+        tables["both"].append(
+            {"prompt": prompt, "good": word(x, y), "bad": word(1 - x, 1 - y), **errors}
+        )
+        for name, bad in zip(("first", "second"), errors.values(), strict=True):
+            tables[name].append({"prompt": prompt, "good": word(x, y), "bad": bad})
+    for name, rows in tables.items():
+        pd.DataFrame(rows).to_csv(folder / f"{name}.csv", index=False)
+    torch.manual_seed(0)
+    model, tokenizer = tiny.build("gpt2"), tiny.tokenizer()
+    texts = [f"{row['prompt']} {row['good']}" for row in tables["both"]]
+    ids = torch.tensor([[1, *own] for own in tokenizer(texts, add_special_tokens=False).input_ids])
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(60):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(ids[:, :-1]).logits[:, -1], ids[:, -1]).backward()
+        optimiser.step()
+    for part in (model, tokenizer):
+        part.save_pretrained(folder / "model")
+    return folder
+
+
+def test_the_command_on_workers_gives_what_python_gives(files, tmp_path, lesion_cli):
+    whole, *parts = (files / f"{name}.csv" for name in ("both", "first", "second"))
+    flags = [f"--part={part}" for part in parts]
+    command = ["compose", files / "model", whole, *flags, "--device=cpu"]
+    assert "rankings" in lesion_cli(*command, "--dry-run")[1]
+    assert lesion_cli(*command, "--workers=2", "--out", tmp_path)[0] == 0
+    stored = Composition.load(tmp_path)
+    assert stored.parts == compose(files / "model", whole, parts, workers=1, device="cpu").parts
+    assert json.loads((tmp_path / "result.json").read_text())["parts"]["first"]["use"] == "used"
+    errors = stored.parts["first"].own_error.margin_loss
+    assert errors["first"]["low"] > 0.5
+    assert list(errors) == ["first", "second"]
+
+
+def test_bad_input_is_refused_before_any_work(files, tmp_path):
+    table = pd.read_csv(files / "both.csv")
+    table.loc[3, "bad_second"] = None
+    table.to_csv(tmp_path / "holed.csv", index=False)
+    for whole, parts, cause in [
+        (files / "both.csv", [], "from 2 to 16"),
+        (files / "both.csv", [files / "both.csv"], "both named"),
+        (tmp_path / "holed.csv", [files / "first.csv"], "bad_second"),
+    ]:
+        with pytest.raises(LesionError, match=cause):
+            compose(files / "model", whole, parts, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

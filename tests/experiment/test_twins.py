@@ -1,0 +1,192 @@
+"""Twins and their patching, against passes that are written out by hand."""
+
+import random
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from lesion import Classify, Mask, Pairs
+from lesion.search import memory
+from lesion.search.bench import Bench
+from lesion.search.effects import Effects, likeness
+from lesion.search.stand_ins import Misaligned
+from lesion.tasks.first_choice import likeliest_tokens, with_first_choices
+from lesion.tasks.pool import Pool
+from lesion.tasks.twins import twins_of
+
+ROWS = np.arange(12)
+
+
+def words(rng, count):
+    return " ".join(f"w{rng.randrange(4)}" for _ in range(count))
+
+
+def items_with_twins():
+    """Few words, so that many prompts share a prefix which their twins don't."""
+    rng = random.Random(0)
+    return [
+        {"prompt": words(rng, n), "twin": words(rng, n), "good": "w10 w11", "bad": f"w{12 + n}"}
+        for n in [2, 3, 4] * 4
+    ]
+
+
+def bench_for(model, task, unit="neuron+head"):
+    twins = twins_of(model, task, [(row % 2, 0) for row in range(len(task))], seed=0)
+    layout = Mask.full(model, unit).layout
+    return Bench(model, layout, Pool(model, {"task": task}), twins, True, None, 5)
+
+
+def plain_margin(model, layout, item, units, host, donor):
+    """One text a pass, with the units' values copied over from a pass on the `donor` prompt."""
+    closed = torch.zeros(layout.size, dtype=torch.bool)
+    closed[units] = True
+
+    def log_probability(answer):
+        own, other = (
+            torch.tensor([[tiny.tokenizer().bos_token_id, *ids]])
+            for ids in tiny.tokenizer()(
+                [f"{item[key]} {answer}" for key in (host, donor)], add_special_tokens=False
+            ).input_ids
+        )
+        seen, hooks = {}, []
+        for site, flags in layout.split(closed).items():
+            flags = flags.repeat_interleave(site.features // site.size)
+
+            def swap(module, inputs, flags=flags):
+                return torch.where(flags, seen.setdefault(module, inputs[0]), inputs[0])
+
+            hooks.append(model.get_submodule(site.name).register_forward_pre_hook(swap))
+        model(other)
+        scores = model(own).logits[0, :-1].log_softmax(-1).gather(1, own[0, 1:, None])
+        for hook in hooks:
+            hook.remove()
+        return float(scores[-len(answer.split()) :].sum())
+
+    return log_probability(item["good"]) - log_probability(item["bad"])
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("action", ["without", "only"])
+def test_patched_batches_equal_one_plain_pass_a_text(family, action):
+    model, items = tiny.build(family), items_with_twins()
+    bench = bench_for(model, Pairs(items, tiny.tokenizer()))
+    units = [np.random.default_rng(fold).permutation(bench.layout.size)[::3] for fold in (0, 1)]
+    found = {}
+    with bench.running():
+        for batch, gates in bench.batches([ROWS[::2], ROWS[1::2]], units):
+            found.update(zip(batch.rows, getattr(batch, action)(gates).tolist(), strict=True))
+    sides = ("prompt", "twin") if action == "without" else ("twin", "prompt")
+    with torch.no_grad():
+        plain = [plain_margin(model, bench.layout, items[r], units[r % 2], *sides) for r in ROWS]
+        intact = [plain_margin(model, bench.layout, item, [], *sides) for item in items]
+    assert [found[row] for row in ROWS] == pytest.approx(plain, abs=1e-4)
+    assert plain != pytest.approx(intact, abs=1e-3)
+
+
+def test_first_choices_are_the_likeliest_tokens_of_a_plain_pass():
+    model, tokenizer = tiny.build("gpt2"), tiny.tokenizer()
+    prompts = [f"w{number} w3" for number in ROWS]
+    ids = [
+        [tokenizer.bos_token_id, *tokenizer.encode(p, add_special_tokens=False)] for p in prompts
+    ]
+    likeliest = model(torch.tensor(ids)).logits[:, -1].argmax(dim=1)
+    good = tokenizer.decode(likeliest[0])
+    task = Pairs([{"prompt": p, "good": good, "bad": "w29"} for p in prompts], tokenizer)
+    with (bench := bench_for(model, task)).running():
+        assert torch.equal(bench.intact(ROWS, likeliest_tokens), likeliest)
+        margins, leads = bench.intact(ROWS, with_first_choices)
+        assert torch.equal(leads > 0, likeliest == likeliest[0])
+        assert torch.allclose(margins, task.margins(model, ROWS), atol=1e-5)
+
+
+def test_a_twin_has_the_other_answer_and_the_likest_prompt_of_its_fold():
+    items = [
+        {"prompt": f"w{noun} {cue}", "good": good, "bad": bad}
+        for noun in range(6)
+        for cue, good, bad in [("dog", "is", "are"), ("key", "are", "is")]
+    ]
+    task, model = Pairs(items, tiny.tokenizer()), tiny.build("gpt2")
+    twins = twins_of(model, task, [(0, 0)] * 12, seed=0)
+    assert twins.openings == [items[row ^ 1]["prompt"] for row in ROWS]
+    apart = twins_of(model, task, [(row % 2, 0) for row in ROWS], seed=0)
+    assert apart.openings == [item["prompt"] for item in items]
+
+
+def test_a_whole_sentence_takes_another_opening_and_two_prompts_change_places():
+    model, tokenizer = tiny.build("gpt2"), tiny.tokenizer()
+    whole = [
+        {"good": "w1 w2 is w5", "bad": "w1 w2 are w5"},
+        {"good": "w3 w4 are", "bad": "w3 w4 is"},
+    ]
+    twins = twins_of(model, Pairs(whole, tokenizer), [(0, 0)] * 2, seed=0).twins
+    assert twins.items[0].answers == ("w3 w4 is w5", "w3 w4 are w5")
+    task = Pairs([{"good_prompt": "w1", "bad_prompt": "w2 w3", "continuation": "is"}], tokenizer)
+    twins = twins_of(model, task, [(0, 0)], seed=0)
+    assert twins.margins(model, [0], True).item() == pytest.approx(-task.margins(model, [0]).item())
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+def test_a_twin_of_another_length_lines_up_from_the_answer(family):
+    """In the last layer only the answer's own place matters, so its twin's must stand in there."""
+    model, tokenizer = tiny.build(family), tiny.tokenizer(masked=family == "bert")
+    prompts = [("w1 w2 w3 w4", "w1 w5 w4"), ("w1 w5 w4", "w1 w2 w3 w4")]
+    rows = [{"prompt": own, "twin": twin, "good": "is", "bad": "are"} for own, twin in prompts]
+    bench, seen = bench_for(model, Pairs(rows, tokenizer), "neuron"), []
+    last, at = model.get_submodule(bench.layout.sites[-1].name), -2 if family == "bert" else -1
+    for row in (0, 1):
+        with bench.running(), last.register_forward_hook(lambda _, x, __: seen.append(x[0][0, at])):
+            bench.batch(np.array([row])).without(bench.closing(np.arange(bench.layout.size)))
+        twins, patched = seen[-2:]
+        assert torch.allclose(twins, patched, atol=1e-6)
+
+
+def test_experts_that_see_only_some_tokens_are_not_patched():
+    class Routed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.expert = tiny.planted()
+
+        def forward(self, inputs):
+            outputs, chosen = inputs.repeat(1, 2), inputs[:, 0] > 0
+            return outputs.index_put((chosen,), self.expert(inputs[chosen]))
+
+    inputs, model = torch.randn(12, 2), Routed()
+    task = Classify(inputs, inputs[:, 0] > 0)
+    twins, layout = twins_of(model, task, [(0, 0)] * 12, 0), Mask.full(model, sites="*.2").layout
+    bench = Bench(model, layout, Pool(model, {"task": task}), twins, True, None, 12)
+    with bench.running(), pytest.raises(Misaligned):
+        bench.batch(ROWS[:3]).without(bench.closing(np.arange(4)))
+
+
+def effects_of(bench, rows):
+    with bench.running():
+        return Effects.integrated(bench, {(0, 0): rows}, np.ones(len(bench.pool)), np.inf).total
+
+
+def test_effects_add_up_to_what_removing_every_unit_takes():
+    item = {"prompt": "w1 w2 w3", "twin": "w4 w5 w3", "good": "is", "bad": "are"}
+    bench = bench_for(tiny.build("gpt2"), Pairs([item] * 96, tiny.tokenizer()))
+    with bench.running():
+        gone = bench.batch(ROWS[:1]).without(bench.closing(np.arange(bench.layout.size)))
+        lost = float(bench.intact(ROWS[:1]) - gone)
+    assert effects_of(bench, np.arange(96)).sum() / 96 == pytest.approx(lost, rel=0.02)
+
+
+def test_checkpointed_blocks_see_the_same_twins(monkeypatch):
+    """A masked model takes several passes for one item, each with its own twins."""
+    task = Pairs(items_with_twins(), tiny.tokenizer(masked=True))
+    bench = bench_for(tiny.build("bert"), task)
+    plain = effects_of(bench, ROWS[:3])
+    monkeypatch.setattr(memory, "LEAST_BYTES", 1)
+    monkeypatch.setattr(memory, "SHARE_OF_WEIGHTS", 0)
+    assert effects_of(bench, ROWS[:3]) == pytest.approx(plain, abs=1e-5)
+
+
+def test_likeness_is_that_of_the_effects_beneath_their_noise():
+    rng, layout = np.random.default_rng(0), Mask.full(tiny.planted(copies=2000)).layout
+    one, other = rng.normal(size=(2, layout.size))
+    true = [one, one, 0.6 * one + 0.8 * other]
+    found = likeness(layout, [own + rng.normal(size=(3, layout.size)) for own in true])
+    assert found[0, 1:] == pytest.approx([1, 0.6], abs=0.03)
