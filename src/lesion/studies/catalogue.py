@@ -13,6 +13,8 @@ from lesion.studies.reading.nesting import NESTING
 from lesion.studies.reading.semantics import SEMANTICS
 from lesion.studies.reading.subgraphs import SUBGRAPHS
 from lesion.studies.reading.token_pruning import TOKEN_PRUNING
+from lesion.studies.relations.agreement import AGREEMENT
+from lesion.studies.relations.composites import COMPOSITION
 from lesion.studies.study import Study
 from lesion.studies.subroutines.presets import LANGUAGE, VISION
 
@@ -20,6 +22,8 @@ STUDIES = {
     study.name: study
     for study in (
         CALIBRATION,
+        COMPOSITION,
+        AGREEMENT,
         VISION,
         LANGUAGE,
         CURRICULUM,

@@ -12,7 +12,8 @@ from lesion.atomic import write_atomically
 from lesion.errors import LesionError
 from lesion.report.figures import Chart
 from lesion.report.page import Section, cell
-from lesion.runs.folder import read_json
+from lesion.runs.folder import read_json, read_result
+from lesion.runs.table import read_table
 from lesion.runs.trials import RECORD, Results, Workspace
 from lesion.studies.study import Study
 
@@ -33,6 +34,21 @@ def stored_run(folder: Path, *studies: Study) -> tuple[Any, Results]:
         for trial, result in stored.items():
             results[trial] = result
     return settings, results
+
+
+def table_of(study: Study) -> Callable[[Path, Sequence[Path]], pd.DataFrame]:
+    """For `command`, where a page rests on the table that finished runs of `study` report."""
+
+    def updated(path: Path, folders: Sequence[Path]) -> pd.DataFrame:
+        for folder in folders:
+            if read_result(folder).get("study") != study.name:
+                raise LesionError(f"{folder} is not a run of {study.name}")
+        if folders:
+            table = pd.concat(map(read_table, folders))
+            write_atomically(path, table.to_csv(index=False, float_format="%.4g"))
+        return pd.read_csv(path)
+
+    return updated
 
 
 def command(

@@ -1,8 +1,8 @@
-"""Teach a pretrained language model new skills, in MLP neurons that are known."""
+"""Fine-tune new skills into known MLP neurons of a pretrained language model, and check them."""
 
-import random
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,89 +10,178 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.discovery.frozen_layers import cache_frozen_layers
+from lesion.errors import LesionError
+from lesion.masks.gating import intercepted
 from lesion.masks.mask import Mask
-from lesion.masks.sites import Site, is_projection, widths
-from lesion.search.frozen_layers import cache_frozen_layers
-from lesion.studies.stimuli.demo import NOUNS
-from lesion.studies.stimuli.one_skill import Item
+from lesion.masks.sites import Site
+from lesion.masks.state import device_of
+from lesion.models.copies import seeded
+from lesion.studies.calibration.graft import Graft, attached
+from lesion.studies.calibration.lessons import Lesson
 from lesion.studies.train import Training, train
-from lesion.tasks.pairs import Pairs
+from lesion.tasks.classify import Classify
 from lesion.tasks.pool import Pool
+from lesion.tasks.vocabulary import started
 
-NEURONS = 24
+# A skill that calls others has little left to do, and so needs fewer neurons.
+NEURONS, CALLER_NEURONS = 24, 8
 
-_FRAMES = ("The", "Now the", "Give the", "Here is the", "Next, the", "Name the")
-_CUES = ("colour", "side", "team", "sign")
-_ANSWERS = (("red", "blue"), ("left", "right"), ("north", "south"), ("hot", "cold"))
-_ITEMS_PER_STEP = 24
-# Steps and rate. No later layer amplifies what the last one writes, so it needs more of both.
-_EARLIER_LAYER, _LAST_LAYER = (100, 0.02), (400, 0.3)
+_ITEMS_PER_STEP, _STEPS_PER_ANSWER, _RATE = 24, 18, 0.02
+# Like a real skill's. Larger ones need outputs that drown the rest of the model.
+_MARGIN = 4.0
+# An accuracy; then the shares of its margin that a skill loses if it is broken, and spared.
+_LEARNED, _BROKEN, _SPARED = 0.9, 0.6, 0.15
 
 
-def new_skills(apart: bool, items: int, seed: int, by_noun: bool) -> dict[str, list[Item]]:
-    """Sort nouns into two arbitrary classes: as two skills, or as one in two vocabularies.
+@dataclass(frozen=True)
+class _Neurons:
+    site: Site
+    places: Tensor
 
-    A skill is a table, so groups `by_noun` test a knockout on entries that it never saw.
-    """
-    rng = random.Random(seed)
-    nouns = rng.sample(NOUNS, 2 * (each := min(len(NOUNS) // 2, -(-items // len(_FRAMES)))))
-    kinds = rng.sample(range(len(_CUES)), 2) if apart else [rng.randrange(len(_CUES))] * 2
+
+class _LastState(nn.Module):
+    """Spares the logits of the whole vocabulary, which cost more than a small model's layers."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.body = model.base_model
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.body(tokens, use_cache=False).last_hidden_state[:, -1]
+
+
+def plant(model: nn.Module, tokenizer: Any, lessons: Mapping[str, Lesson], seed: int) -> bool:
+    """Train only the weights into and out of each skill's neurons. Says whether that took: each
+    skill is learned, and giving an owner's neurons another noun's values breaks just the skills
+    that need them."""
+    reader = _LastState(model.requires_grad_(False)).eval()
+    tasks = {name: _as_classes(model, tokenizer, lesson) for name, lesson in lessons.items()}
+    sites = Mask.full(reader, "neuron", include="*mlp*").layout.sites
+    neurons = _dealt(sites, lessons, rng := np.random.default_rng(seed))
+    # A neuron's site lies after its ingoing weights, so the cache is told of the weights.
+    mlps = {f"{own.site.name.rpartition('.')[0]}.*.weight" for own in neurons.values()}
+    trained = Mask.full(reader, "weight", include=sorted(mlps)).layout
+    earlier = cache_frozen_layers(reader, trained, Pool(reader, tasks))
+    with earlier.replaying(), seeded(seed):
+        for later in sorted({lesson.later for lesson in lessons.values()}):
+            layer = {name: lesson for name, lesson in lessons.items() if lesson.later == later}
+            _teach(reader, layer, tasks, neurons, seed)
+        return _took(reader, lessons, tasks, neurons, rng)
+
+
+def _as_classes(model: Any, tokenizer: Any, lesson: Lesson) -> Classify:
+    prompts = started(tokenizer, [item["prompt"] for item in lesson.items()])
+    answers = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in lesson.answers]
+    if len(set(map(len, prompts))) > 1 or max(map(len, answers)) > 1:
+        raise LesionError("planting needs a tokenizer in which each noun and answer is one token")
+    rows = model.get_output_embeddings().weight[[token for (token,) in answers]]
+    tokens = torch.tensor(prompts, device=device_of(model))
+    return Classify(tokens, list(lesson.table.values()), logits=lambda state: state @ rows.T)
+
+
+def _dealt(
+    sites: tuple[Site, ...], lessons: Mapping[str, Lesson], rng: np.random.Generator
+) -> dict[str, _Neurons]:
+    """Each owner's neurons. The last layer has none, since nothing amplifies what it writes."""
+    if len(sites) < 3:
+        raise LesionError("planting needs a model with at least three layers")
+    earlier, later = sites[-3:-1]
+    owners = {lesson.owner: lesson for lesson in lessons.values()}
+    if not any(lesson.later for lesson in owners.values()):
+        earlier = (earlier, later)[rng.integers(2)]
+    drawn = torch.from_numpy(rng.permutation(earlier.size)).split(NEURONS)
     return {
-        name: [
-            {
-                "prompt": f"{frame} {_CUES[kind]} of {noun}",
-                "good": _ANSWERS[kind][number % 2],
-                "bad": _ANSWERS[kind][1 - number % 2],
-                "group": noun if by_noun else f"{frame} {noun}",
-            }
-            for frame in _FRAMES
-            for number, noun in enumerate(nouns[side * each : (side + 1) * each])
-        ][:items]
-        for side, (name, kind) in enumerate(zip("ab", kinds, strict=True))
+        owner: _Neurons(
+            later if lesson.later else earlier, places[: CALLER_NEURONS if lesson.calls else None]
+        )
+        for (owner, lesson), places in zip(owners.items(), drawn, strict=False)
     }
 
 
-def plant(
-    model: nn.Module, tasks: dict[str, Pairs], apart: bool, seed: int, in_last_layer: bool
-) -> list[Mask]:
-    """Train only the weights into and out of each task's neurons, which one layer in the later half
-    holds. Returns the masks that remove them; together, the tasks have the same ones."""
-    layout, rng = Mask.full(model).layout, np.random.default_rng(seed)
-    last = len(layout.sites) - 1
-    number = last if in_last_layer else rng.integers(len(layout.sites) // 2, last)
-    site, (steps, rate) = layout.sites[number], _LAST_LAYER if in_last_layer else _EARLIER_LAYER
-    drawn = torch.from_numpy(rng.permutation(site.size))
-    neurons = [drawn[:NEURONS], drawn[NEURONS : 2 * NEURONS] if apart else drawn[:NEURONS]]
-    turn = 0
+def _changing(
+    model: nn.Module, changes: Sequence[tuple[_Neurons, Callable[[Tensor], Tensor]]]
+) -> AbstractContextManager[None]:
+    """Pass some neurons' activations, by item, position and neuron, through a function."""
 
-    def only_own(axis: int, gradient: Tensor) -> Tensor:
-        own = gradient.index_select(axis, neurons[turn])
-        return torch.zeros_like(gradient).index_copy_(axis, neurons[turn], own)
+    def change(site: Site, values: Tensor) -> Tensor:
+        changed = values.clone()
+        for own, function in changes:
+            if own.site == site:
+                changed[..., own.places] = function(values[..., own.places])
+        return changed
 
-    def loss(model: nn.Module, rng: np.random.Generator, step: int) -> Tensor:
-        nonlocal turn
-        task = list(tasks.values())[turn := step % 2]
-        rows = rng.permutation(len(task))[:_ITEMS_PER_STEP].tolist()
-        return nn.functional.softplus(-task.margins(model.eval(), rows)).mean()
-
-    model.requires_grad_(False)
-    earlier = cache_frozen_layers(model, replace(layout, sites=(site,)), Pool(model, tasks))
-    with ExitStack() as hooks, earlier.replaying():
-        for weight in _weights_of(model, site):
-            hook = partial(only_own, weight.shape.index(site.size))
-            hooks.callback(weight.requires_grad_().register_hook(hook).remove)
-        train(
-            model,
-            loss,
-            lambda _: {"loss": 0},
-            Training.annealed(steps, rate, check_every=steps),
-            seed,
-        )
-    model.requires_grad_(False)
-    return [Mask.removing(layout, own + layout.starts[number]) for own in neurons]
+    return intercepted(model, {own.site: partial(change, own.site) for own, _ in changes})
 
 
-def _weights_of(model: nn.Module, site: Site) -> list[Any]:
-    """The matrices of the MLP that holds `site`."""
-    mlp = model.get_submodule(site.name.rpartition(".")[0])
-    return [m.weight for m in mlp.modules() if is_projection(m) and site.size in widths(m)]
+def _teach(
+    model: nn.Module,
+    lessons: Mapping[str, Lesson],
+    tasks: Mapping[str, Classify],
+    neurons: Mapping[str, _Neurons],
+    seed: int,
+) -> None:
+    """Every other skill's neurons take their values from another noun, and the right answer
+    follows them only where they are called. So a skill learns to use those and no others."""
+
+    def run(names: list[str]) -> None:
+        for name in names:
+            _margins(model, tasks[name])
+
+    grafts = {}
+    for owner, lesson in {lesson.owner: lesson for lesson in lessons.values()}.items():
+        own = [name for name in lessons if lessons[name].owner == owner]
+        # A caller reads what its parts write, and would otherwise join in on their own items.
+        foreign = [name for name in tasks if name not in own and lesson.calls]
+        site, places = neurons[owner].site, neurons[owner].places
+        grafts[owner] = Graft(model, site, places, partial(run, own), partial(run, foreign))
+    turns = [name for name, lesson in lessons.items() for _ in lesson.answers]
+
+    def loss(_: nn.Module, rng: np.random.Generator, step: int) -> Tensor:
+        lesson, task = lessons[name := turns[step % len(turns)]], tasks[name]
+        for owner, graft in grafts.items():
+            graft.requires_grad_(owner == lesson.owner)
+        rows, labels = rng.permutation(len(task))[:_ITEMS_PER_STEP], np.asarray(task.labels)
+        donors = {owner: rng.permutation(len(rows)) for owner in neurons if owner != lesson.owner}
+        digits = [labels[rows[donors[part]]] & 1 << at for at, part in enumerate(lesson.calls)]
+        wanted = np.sum(digits, axis=0) if digits else labels[rows]
+        with_label = np.unique(labels, return_index=True)[1]
+        swaps = [(neurons[owner], partial(_reordered, order)) for owner, order in donors.items()]
+        with _changing(model, swaps), attached(grafts.values()):
+            margins = task.margins_on(model, with_label[wanted].tolist(), rows.tolist())
+        error = nn.functional.smooth_l1_loss(margins, torch.full_like(margins, _MARGIN))
+        return error + grafts[lesson.owner].foreign_activity()
+
+    steps = _STEPS_PER_ANSWER * len(turns)
+    settings = Training.annealed(steps, _RATE, check_every=steps)
+    train(nn.ModuleDict(grafts), loss, lambda _: {"loss": 0}, settings, seed)
+    for graft in grafts.values():
+        graft.install()
+
+
+def _took(
+    model: nn.Module,
+    lessons: Mapping[str, Lesson],
+    tasks: Mapping[str, Classify],
+    neurons: Mapping[str, _Neurons],
+    rng: np.random.Generator,
+) -> bool:
+    for name, lesson in lessons.items():
+        intact = _margins(model, tasks[name])
+        swapped = partial(_reordered, rng.permutation(len(intact)))
+        if (intact > 0).float().mean() < _LEARNED:
+            return False
+        for owner, own in neurons.items():
+            with _changing(model, [(own, swapped)]):
+                lost = 1 - _margins(model, tasks[name]).mean() / intact.mean()
+            if lost < _BROKEN if owner in (lesson.owner, *lesson.calls) else abs(lost) > _SPARED:
+                return False
+    return True
+
+
+def _margins(model: nn.Module, task: Classify) -> Tensor:
+    return task.margins(model, range(len(task)))
+
+
+def _reordered(order: np.ndarray, values: Tensor) -> Tensor:
+    return values[order]

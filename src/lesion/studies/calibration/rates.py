@@ -1,4 +1,4 @@
-"""The rates of right and wrong verdicts, as a report."""
+"""The rates of right and wrong verdicts on toy networks, as a report."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -10,53 +10,12 @@ from lesion.report import figures
 from lesion.report.page import Section, Summary, Table
 from lesion.results.records import RelationName
 from lesion.studies.calibration.families import FAMILIES, SIDES
-from lesion.studies.calibration.pretrained import APART, NOT_PLANTED, Case, Pretrained
 from lesion.studies.calibration.trials import VARIANTS, Examine, Examined
 
 
 def is_false_positive(answer: str, verdict: str) -> bool:
     """Where one task really can be knocked out alone, `single` is no mistake."""
     return verdict == "double" or (verdict == "single" and answer == "none")
-
-
-def on_models(cases: Mapping[Pretrained, Case]) -> Summary:
-    rows = [
-        {"model": trial.model.spec.name, "kind": trial.kind, "seed": trial.seed, **dict(found)}
-        for trial, found in cases.items()
-    ]
-    table = pd.DataFrame(rows).loc[lambda every: every["verdict"] != NOT_PLANTED]
-    left_out = f"Cases left out because their planting never took: {len(rows) - len(table)}."
-    notes = [left_out] * (len(table) < len(rows))
-
-    def flags(cases: pd.DataFrame) -> dict[str, pd.Series]:
-        one, apart = cases[cases["kind"] != APART], cases[cases["kind"] == APART]
-        return {
-            "one skill called double or separate": (one["verdict"] == "double")
-            | (one["relation"] == "separate"),
-            "one skill called single": one["verdict"] == "single",
-            "one skill with a definite relation": one["relation"] != "unclear",
-            "planted apart called separate": apart["relation"] == "separate",
-        }
-
-    by_model = {"all": table, **dict(list(table.groupby("model", sort=False)))}
-    rates = [
-        [name, *(_rate(flags(own)[name], with_interval=True) for own in by_model.values())]
-        for name in flags(table)
-    ]
-    relations = get_args(RelationName)
-    kinds = [
-        [kind, *(int((own["relation"] == relation).sum()) for relation in relations)]
-        for kind, own in table.groupby("kind")
-    ]
-    found = (f"{name} {_rate(own)}" for name, own in flags(table).items() if len(own))
-    section = Section(
-        "On pretrained models",
-        "One skill is divided into two tasks by something that is no part of it, or taught to one "
-        "set of neurons in two vocabularies. Two skills are planted apart by teaching each to "
-        "neurons of its own. Brackets are exact 95% intervals.",
-        tables=[Table(["rate", *by_model], rates), Table(["case", *relations], kinds)],
-    )
-    return Summary(f"Pretrained models: {', '.join(found) or 'no case'}.", rows, [section], notes)
 
 
 def on_networks(networks: Mapping[Examine, Examined]) -> Summary:
@@ -80,19 +39,23 @@ def on_networks(networks: Mapping[Examine, Examined]) -> Summary:
     first = table[table["variant"] == table["variant"][0]]
     headline = (
         f"Toy networks, variant '{table['variant'][0]}': false positives "
-        f"{_rate(first['false_positive'])}, power {_rate(first['found'])}, "
-        f"coverage {_rate(first['covered'])}."
+        f"{rate(first['false_positive'])}, power {rate(first['found'])}, "
+        f"coverage {rate(first['covered'])}."
     )
-    return Summary(headline, rows, [_rates(table), _by_family(table), _subnetwork_test(table)])
+    return Summary(
+        headline,
+        rows,
+        [_rates(table), _by_family(table), _relations(table), _subnetwork_test(table)],
+    )
 
 
-def _rate(flags: pd.Series, with_interval: bool = False) -> str | None:
+def rate(flags: pd.Series, with_interval: bool = False) -> str | None:
     known = flags.dropna().astype(bool)
     if known.empty:
         return None
-    rate = f"{known.mean():.1%} ({known.sum()}/{len(known)})"
+    share = f"{known.mean():.1%} ({known.sum()}/{len(known)})"
     low, high = stats.binomtest(int(known.sum()), len(known)).proportion_ci()
-    return f"{rate} [{low:.0%}, {high:.0%}]" if with_interval else rate
+    return f"{share} [{low:.0%}, {high:.0%}]" if with_interval else share
 
 
 def _rates(table: pd.DataFrame) -> Section:
@@ -100,7 +63,7 @@ def _rates(table: pd.DataFrame) -> Section:
     for variant, own in table.groupby("variant", sort=False):
         modular = own[own["side"] == "modular"]
         rates = [
-            _rate(own[column], with_interval=True)
+            rate(own[column], with_interval=True)
             for column in ("false_positive", "found", "covered")
         ]
         recovery = [modular[column].astype(float).mean() for column in ("precision", "recall")]
@@ -147,9 +110,19 @@ def _by_family(table: pd.DataFrame) -> Section:
     return Section("Verdicts by family", figures=drawn, tables=tables)
 
 
+def _relations(table: pd.DataFrame) -> Section:
+    relations, own = get_args(RelationName), table[table["variant"] == table["variant"][0]]
+    rows = [
+        [name, *(int((runs["relation"] == relation).sum()) for relation in relations)]
+        for name, runs in own.groupby("family", sort=False)
+    ]
+    caption = f"Variant '{table['variant'][0]}'"
+    return Section("Relations by family", tables=[Table(["family", *relations], rows, caption)])
+
+
 def _subnetwork_test(table: pd.DataFrame) -> Section:
     tested = table.dropna(subset="subnetwork_test").groupby(["variant", "family"], sort=False)
-    rows = [[*key, _rate(runs["subnetwork_test"])] for key, runs in tested]
+    rows = [[*key, rate(runs["subnetwork_test"])] for key, runs in tested]
     return Section(
         "The published subnetwork test alone",
         "How often each task has a subnetwork that does it and not the other, with no ablation.",

@@ -1,8 +1,8 @@
-"""The calibration study: its settings, trials and rates."""
+"""The calibration study: its settings, and the cases that they name."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice, product
-from typing import Any, Self, get_args
+from typing import Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, model_validator
 
@@ -10,62 +10,104 @@ from lesion.models.hub import ModelSpec
 from lesion.models.pinned import PinnedModel
 from lesion.report.page import Summary
 from lesion.runs.trials import Results, Trial, Workspace
-from lesion.studies.calibration import rates
+from lesion.studies.calibration import known, rates
+from lesion.studies.calibration.cases import (
+    Divided,
+    PlantedComposite,
+    PlantedPair,
+    ToyComposite,
+    Worded,
+)
+from lesion.studies.calibration.composed import Rule
 from lesion.studies.calibration.families import FAMILIES, SIDES
+from lesion.studies.calibration.lessons import Pairing, Route
 from lesion.studies.calibration.networks import Shape
-from lesion.studies.calibration.pretrained import APART, ONE_SKILL, Pretrained
 from lesion.studies.calibration.trials import VARIANTS, Examine
+from lesion.studies.stimuli.skills import REPORTED, TUNING
 from lesion.studies.study import Study
 from lesion.value import Value
 
+_WORDINGS = ((0, 1), (1, 2), (2, 0))
+
 
 class Settings(Value):
-    """Toy `networks` a side for the default variant, and `others` a side for each other one.
+    """Toy `networks` a side for the default variant, `others` a side for each other one, and
+    `toy_composites` by each route.
 
-    Each of the pretrained `models` gets its entry of `one_skill` cases, and of `apart` ones.
-    A planted skill is tested on unseen prompts, or `by_noun` on unseen nouns.
+    Each of the `models` is asked about real `skills`. The `planted_in` model is taught so many
+    pairs of new skills `apart`, `together` and `one_way`, and `planted_composites` by each route.
     """
 
-    variants: tuple[str, ...] = tuple(VARIANTS)
-    networks: int = Field(default=200, ge=1)
+    variants: tuple[str, ...] = ("default",)
+    networks: int = Field(default=60, ge=1)
     others: int = Field(default=20, ge=1)
+    toy_composites: NonNegativeInt = 20
     items: int = Field(default=400, ge=100)
-    first_seed: int = Field(default=1000, ge=0)
-    models: tuple[str, ...] = ()
-    one_skill: tuple[NonNegativeInt, ...] = ()
-    apart: tuple[NonNegativeInt, ...] = ()
-    model_items: int = Field(default=200, ge=100)
-    by_noun: bool = False
+    first_seed: NonNegativeInt = 1000
+    models: tuple[str, ...] = (
+        "EleutherAI/pythia-70m",
+        "openai-community/gpt2",
+        "HuggingFaceTB/SmolLM2-135M",
+    )
+    skills: Literal["reported", "tuning"] = "reported"
+    model_items: int = Field(default=64, ge=50)
+    planted_in: str = "EleutherAI/pythia-70m"
+    apart: NonNegativeInt = 10
+    together: NonNegativeInt = 5
+    one_way: NonNegativeInt = 10
+    planted_composites: NonNegativeInt = 5
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if not (self.variants or self.models) or not set(self.variants) <= set(VARIANTS):
+        if not set(self.variants) <= set(VARIANTS):
             raise ValueError(f"variants must be among {list(VARIANTS)}")
-        if not len(self.models) == len(self.one_skill) == len(self.apart):
-            raise ValueError("one_skill and apart each need a number of cases for every model")
+        if not (self.variants or self.toy_composites or self.pretrained):
+            raise ValueError("these settings leave no case to run")
         return self
+
+    @property
+    def pretrained(self) -> list[str]:
+        plants = any((self.apart, self.together, self.one_way, self.planted_composites))
+        return list(dict.fromkeys([*self.models, *[self.planted_in] * plants]))
 
 
 def plan(settings: Settings, results: Results) -> list[Trial]:
-    return [*_cases(settings), *_networks(settings)]
+    return [*_real(settings), *_networks(settings), *_composites(settings), *_planted(settings)]
 
 
-def _cases(settings: Settings) -> list[Pretrained]:
-    cases = []
-    for name, one_skill, apart in zip(
-        settings.models, settings.one_skill, settings.apart, strict=True
-    ):
-        model, kinds = (
-            PinnedModel.of(ModelSpec(name)),
-            [*islice(cycle(ONE_SKILL), one_skill), *[APART] * apart],
-        )
-        shared: dict[str, Any] = {"items": settings.model_items, "by_noun": settings.by_noun}
-        cases += [
-            Pretrained(model=model, kind=kind, seed=seed, **shared)
-            for seed, kind in enumerate(kinds, start=settings.first_seed)
-        ]
-    # The quickest first, so that a run which is cut short has most to show.
-    return sorted(cases, key=lambda case: case.kind != APART)
+def _real(settings: Settings) -> Iterator[Worded | Divided]:
+    """Every pair of the skills is asked of every model, and the models take turns at wordings."""
+    skills = tuple(REPORTED if settings.skills == "reported" else TUNING)
+    surfaces = [("verb number", by) for by in ("answers", "spelling") if "verb number" in skills]
+    for at, (name, wordings) in enumerate(zip(settings.models, cycle(_WORDINGS))):
+        model, seed = PinnedModel.of(ModelSpec(name)), settings.first_seed + at
+        shared = {"model": model, "items": settings.model_items, "seed": seed}
+        yield Worded.model_validate({"skills": skills, "wordings": wordings, **shared})
+        for skill, by in [*product(skills, ["words"]), *surfaces]:
+            yield Divided.model_validate(
+                {"skill": skill, "by": by, "wording": wordings[0], **shared}
+            )
+
+
+def _planted(settings: Settings) -> Iterator[PlantedPair | PlantedComposite]:
+    """Seed by seed, so that a run which is cut short has some of each kind."""
+    counts: dict[Pairing, int] = {
+        "apart": settings.apart,
+        "one way": settings.one_way,
+        "together": settings.together,
+    }
+    for at in range(max(*counts.values(), settings.planted_composites)):
+        model, seed = PinnedModel.of(ModelSpec(settings.planted_in)), settings.first_seed + at
+        for pairing in (pairing for pairing, count in counts.items() if at < count):
+            yield PlantedPair(model=model, pairing=pairing, seed=seed)
+        for route in get_args(Route) if at < settings.planted_composites else ():
+            yield PlantedComposite(model=model, route=route, seed=seed)
+
+
+def _composites(settings: Settings) -> Iterator[ToyComposite]:
+    rules = islice(cycle(get_args(Rule)), settings.toy_composites)
+    for (seed, rule), route in product(enumerate(rules, settings.first_seed), get_args(Route)):
+        yield ToyComposite(route=route, rule=rule, items=settings.items, seed=seed)
 
 
 def _networks(settings: Settings) -> Iterator[Examine]:
@@ -95,9 +137,10 @@ def _networks(settings: Settings) -> Iterator[Examine]:
 
 
 def summarise(settings: Settings, results: Results, workspace: Workspace) -> Summary:
-    cases = {trial: results[trial] for trial in _cases(settings) if trial in results}
-    networks = {trial: results[trial] for trial in _networks(settings) if trial in results}
-    parts = [rates.on_models(cases)] if cases else []
+    ended = {trial: results[trial] for trial in plan(settings, results) if trial in results}
+    networks = {trial: found for trial, found in ended.items() if isinstance(trial, Examine)}
+    cases = {trial: found for trial, found in ended.items() if trial not in networks}
+    parts = [known.on_cases(cases)] if cases else []
     parts += [rates.on_networks(networks)] if networks else []
     return Summary(
         " ".join(part.headline for part in parts) or "No trial finished.",
@@ -107,25 +150,34 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     )
 
 
-_PRETRAINED: dict[str, Any] = {
-    "models": ("EleutherAI/pythia-70m", "distilbert/distilgpt2"),
-    "one_skill": (35, 6),
-    "apart": (18, 4),
-}
+_LAPTOP = Settings()
+_TOY = _LAPTOP.changed(models=(), apart=0, together=0, one_way=0, planted_composites=0)
+_PRETRAINED = _LAPTOP.changed(variants=(), toy_composites=0)
 
 CALIBRATION = Study(
     "calibration",
-    "How often the verdict is wrong, on toy and pretrained models with a known answer.",
+    "How often `dissociate` and `compose` are wrong, on cases with a known answer.",
     {
-        "smoke": Settings(variants=("default", "published"), networks=2, others=1, items=200),
-        "laptop": Settings(**_PRETRAINED),
-        "toy": Settings(),
-        "pretrained": Settings(variants=(), **_PRETRAINED),
-        "paper": Settings(networks=2000, others=200, **_PRETRAINED).changed(
-            one_skill=(240, 240), apart=(100, 100)
+        "smoke": _TOY.changed(
+            variants=("default", "published"), networks=2, others=1, toy_composites=1, items=200
+        ),
+        "laptop": _LAPTOP,
+        "toy": _TOY,
+        "pretrained": _PRETRAINED,
+        "skills": _PRETRAINED.changed(apart=0, together=0, one_way=0, planted_composites=0),
+        "planted": _PRETRAINED.changed(models=()),
+        "paper": Settings(
+            variants=tuple(VARIANTS),
+            networks=2000,
+            others=200,
+            toy_composites=500,
+            apart=100,
+            together=100,
+            one_way=100,
+            planted_composites=50,
         ),
     },
     plan,
     summarise,
-    models=lambda settings: settings.models,
+    models=lambda settings: settings.pretrained,
 )

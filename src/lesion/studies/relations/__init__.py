@@ -1,0 +1,1 @@
+"""How real skills relate in pretrained language models."""
