@@ -1,4 +1,4 @@
-"""What `dissociate` and `compose` say under their defaults, in the few figures that studies keep."""
+"""What `dissociate` and `compose` say by default, in the few figures that studies keep."""
 
 import time
 import warnings

@@ -162,7 +162,9 @@ COMPOSITION = Study(
     "composition",
     "Do pretrained models build a composite skill from its parts?",
     {
-        "smoke": Settings(models=("EleutherAI/pythia-70m",), composites=("pronoun",), items=50),
+        "smoke": Settings(
+            models=("EleutherAI/pythia-70m",), composites=("copy and inflect",), items=50, seed=0
+        ),
         "laptop": Settings(),
         "paper": Settings(models=("EleutherAI/pythia-1b", "Qwen/Qwen2.5-7B")),
     },
