@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import nn
 
-from lesion.composition.protocol import compose
+from lesion.composition.entry import compose
 from lesion.errors import LesionWarning
 from lesion.experiment.checks import AtChance
 from lesion.models.pinned import PinnedModel
@@ -19,7 +19,7 @@ from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.tasks.protocol import Task
 from lesion.value import Value
-from lesion.verdict.protocol import dissociate
+from lesion.verdict.entry import dissociate
 
 AT_CHANCE = "at chance"
 

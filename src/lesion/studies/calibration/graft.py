@@ -22,6 +22,7 @@ class Graft(nn.Module):
     They read whitened inputs, as measured at the last token while `own` runs the model. Nouns
     differ little beside what they have in common, and plain steps take long to part them.
     `foreign` runs it on the inputs, if any, on which the neurons should be silent.
+    They write along only `rank` directions, so whatever reads their answer needs them all alike.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Graft(nn.Module):
         model: nn.Module,
         site: Site,
         places: Tensor,
+        rank: int,
         own: Callable[[], None],
         foreign: Callable[[], None],
     ) -> None:
@@ -45,7 +47,8 @@ class Graft(nn.Module):
         self.centre, self.whitening = inputs.mean(dim=0), axes * scales @ axes.T
         width = up.in_features
         self.reads = nn.Parameter(torch.randn(width, len(places)).to(inputs) / width**0.5)
-        self.writes = nn.Parameter(inputs.new_zeros(len(places), width))
+        self.mixture = nn.Parameter(torch.randn(len(places), rank).to(inputs).sign() / 2)
+        self.directions = nn.Parameter(inputs.new_zeros(rank, width))
 
     def foreign_activity(self) -> Tensor:
         """A loss, which is 0 once the neurons are silent on the foreign inputs."""
@@ -56,13 +59,13 @@ class Graft(nn.Module):
         return output.index_add(-1, self.places, self._read(given[0]))
 
     def add_writing(self, _: nn.Module, given: tuple[Tensor], output: Tensor) -> Tensor:
-        return output + given[0][..., self.places] @ self.writes
+        return output + given[0][..., self.places] @ self.mixture @ self.directions
 
     @torch.no_grad()
     def install(self) -> None:
         (up, down), reads = self.layers, self.whitening @ self.reads
         up.weight[self.places], up.bias[self.places] = reads.T, -self.centre @ reads
-        down.weight[:, self.places] = self.writes.T
+        down.weight[:, self.places] = (self.mixture @ self.directions).T
 
     def _read(self, inputs: Tensor) -> Tensor:
         return (inputs - self.centre) @ (self.whitening @ self.reads)

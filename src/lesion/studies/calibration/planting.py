@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lesion.discovery.frozen_layers import cache_frozen_layers
 from lesion.errors import LesionError
 from lesion.masks.gating import intercepted
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Site
 from lesion.masks.state import device_of
 from lesion.models.copies import seeded
+from lesion.search.frozen_layers import cache_frozen_layers
 from lesion.studies.calibration.graft import Graft, attached
-from lesion.studies.calibration.lessons import Lesson
+from lesion.studies.calibration.lessons import WHOLE, Lesson
 from lesion.studies.train import Training, train
 from lesion.tasks.classify import Classify
 from lesion.tasks.pool import Pool
@@ -27,7 +27,7 @@ from lesion.tasks.vocabulary import started
 # A skill that calls others has little left to do, and so needs fewer neurons.
 NEURONS, CALLER_NEURONS = 24, 8
 
-_ITEMS_PER_STEP, _STEPS_PER_ANSWER, _RATE = 24, 18, 0.02
+_ITEMS_PER_STEP, _STEPS_PER_ANSWER, _RATE = 24, 22, 0.02
 # Like a real skill's. Larger ones need outputs that drown the rest of the model.
 _MARGIN = 4.0
 # An accuracy; then the shares of its margin that a skill loses if it is broken, and spared.
@@ -131,10 +131,10 @@ def _teach(
     grafts = {}
     for owner, lesson in {lesson.owner: lesson for lesson in lessons.values()}.items():
         own = [name for name in lessons if lessons[name].owner == owner]
-        # A caller reads what its parts write, and would otherwise join in on their own items.
-        foreign = [name for name in tasks if name not in own and lesson.calls]
-        site, places = neurons[owner].site, neurons[owner].places
-        grafts[owner] = Graft(model, site, places, partial(run, own), partial(run, foreign))
+        # A caller or a composite knows its parts' answers, and would join in on their items.
+        foreign = [name for name in tasks if name not in own and (lesson.calls or owner == WHOLE)]
+        site, places, rank = neurons[owner].site, neurons[owner].places, len(lesson.answers) - 1
+        grafts[owner] = Graft(model, site, places, rank, partial(run, own), partial(run, foreign))
     turns = [name for name, lesson in lessons.items() for _ in lesson.answers]
 
     def loss(_: nn.Module, rng: np.random.Generator, step: int) -> Tensor:

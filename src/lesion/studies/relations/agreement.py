@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 
 from lesion.errors import LesionWarning
-from lesion.maps.protocol import skill_map
+from lesion.maps.entry import skill_map
 from lesion.models.hub import ModelSpec
 from lesion.models.pinned import PinnedModel
 from lesion.report.figures import Line, LinePanels, line_panels
