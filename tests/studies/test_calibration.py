@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 
-from lesion import Classify, LesionError, Mask, Pairs, masked, read_table, score
+from lesion import Classify, LesionError, Mask, Pairs, dissociate, masked, read_table, score
 from lesion.masks.state import copy_of
 from lesion.models.copies import seeded
 from lesion.runs.compute import Compute
@@ -44,10 +44,10 @@ def test_each_network_does_its_tasks_and_its_planted_parts_are_what_they_claim(s
             assert first > 0.85 > 0.65 > second, name
 
 
-def test_the_toy_preset_has_60_networks_a_side_in_every_shape():
+def test_the_toy_preset_has_63_networks_a_side_in_every_shape():
     default = [t for t in plan(CALIBRATION.presets["toy"], {}) if isinstance(t, Examine)]
     answers = Counter(FAMILIES[trial.family].answer for trial in default)
-    assert answers["double"] == answers["single"] + answers["none"] == 60
+    assert answers["double"] == answers["single"] + answers["none"] == 63
     assert len({(trial.family, trial.shape) for trial in default}) == 3 * len(FAMILIES)
 
 
@@ -91,6 +91,17 @@ def test_a_task_at_chance_is_left_out_and_the_others_are_still_judged():
         coin = Classify(torch.randn(200, 12), torch.randint(2, (200,)))
         found = pairs_of(specimen.network, {**specimen.tasks(200), "coin": coin}, seed=0)
     assert [pair.relation for pair in found] == ["separate", "at chance", "at chance"]
+
+
+@pytest.mark.parametrize("family", ["nested", "one skill: halves"])
+def test_a_pair_s_figures_are_those_of_dissociate(family):
+    with seeded(0):
+        specimen = Specimen(FAMILIES[family], "mlp")
+        tasks = specimen.tasks(200)
+    (pair,) = pairs_of(specimen.network, tasks, seed=0)
+    result = dissociate(specimen.network, tasks, progress=False)
+    assert pair.relation == result.relation("a", "b")
+    assert pair.other_loss[0] == pytest.approx(result.tasks["a"].blind.margin_loss["b"]["mean"])
 
 
 def test_skills_to_plant_apart_are_balanced_and_each_noun_is_a_group_of_one_of_them():

@@ -1,4 +1,4 @@
-"""What `dissociate` and `compose` say by default, in the few figures that studies keep."""
+"""What `skill_map` and `compose` say by default, in the few figures that studies keep."""
 
 import time
 import warnings
@@ -12,6 +12,7 @@ from torch import nn
 from lesion.composition.entry import compose
 from lesion.errors import LesionWarning
 from lesion.experiment.checks import AtChance
+from lesion.maps.entry import skill_map
 from lesion.models.pinned import PinnedModel
 from lesion.results.records import Part, RelationName
 from lesion.studies.stimuli.skills import skill_items
@@ -19,23 +20,26 @@ from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score
 from lesion.tasks.protocol import Task
 from lesion.value import Value
-from lesion.verdict.entry import dissociate
 
 AT_CHANCE = "at chance"
 
 # A ranking costs about as much as scoring its task's items this many times.
-_PASSES_PER_RANKING = 12
+_PASSES_PER_RANKING = 20
 
 
 class Pair(Value):
-    """How two `tasks` were said to relate. Each list has an entry for the knockout of either."""
+    """How two `tasks` were said to relate. Unless that was `measured`, it rests on an estimate.
+
+    Each list has an entry for the knockout of either, unless one of them was set aside.
+    """
 
     tasks: tuple[str, str]
     relation: RelationName | Literal["at chance"]
     dependent: str | None = None
-    sizes: tuple[float, ...] = ()
+    measured: bool | None = None
+    size: tuple[int, ...] = ()
     own_loss: tuple[float, ...] = ()
-    crossing: tuple[float, ...] = ()
+    other_loss: tuple[float, ...] = ()
     likeness: float | None = None
 
 
@@ -51,31 +55,25 @@ class Parts(Value):
 
 
 def pairs_of(model: nn.Module, tasks: Mapping[str, Task], seed: int) -> list[Pair]:
-    """Every pair of `tasks`, from one run. A task at chance is left out of it."""
-    able = dict(tasks)
-    while len(able) > 1:
-        try:
-            with warnings.catch_warnings(action="ignore", category=LesionWarning):
-                result = dissociate(model, able, seed=seed, progress=False)
-            break
-        except AtChance as refusal:
-            del able[refusal.task]
+    """Every pair of `tasks`, from one map. That judges as `dissociate` does, without its curves."""
+    with warnings.catch_warnings(action="ignore", category=LesionWarning):
+        found = skill_map(model, tasks, seed=seed, progress=False)
+    judged = {frozenset(relation.tasks): relation for relation in found.relations}
+    damage, likeness = found.damage, found.square("likeness")
 
     def pair(one: str, other: str) -> Pair:
-        if one not in able or other not in able:
-            return Pair(tasks=(one, other), relation="at chance")
-        found = next(r for r in result.relations if set(r.tasks) == {one, other})
-        first, second = (result.tasks[name].blind for name in (one, other))
-        assert first is not None
-        assert second is not None
+        if (said := judged.get(frozenset([one, other]))) is None:
+            able = {one, other} <= set(found.above_chance)
+            return Pair(tasks=(one, other), relation="unclear" if able else "at chance")
         return Pair(
             tasks=(one, other),
-            relation=found.relation,
-            dependent=found.dependent,
-            sizes=tuple(sum(own.sizes) / len(own.sizes) for own in (first, second)),
-            own_loss=(first.margin_loss[one]["mean"], second.margin_loss[other]["mean"]),
-            crossing=(first.crossing[other]["mean"], second.crossing[one]["mean"]),
-            likeness=first.likeness[other],
+            relation=said.relation,
+            dependent=said.dependent,
+            measured=said.measured,
+            size=tuple(found.knockouts[name].size for name in (one, other)),
+            own_loss=(damage.at[one, one], damage.at[other, other]),
+            other_loss=(damage.at[one, other], damage.at[other, one]),
+            likeness=likeness.at[one, other],
         )
 
     return [pair(*names) for names in combinations(tasks, 2)]

@@ -49,10 +49,10 @@ def on_cases(cases: Mapping[Trial, Any]) -> Summary:
         return Summary("No case has an answer.", [], [], notes)
     table = marked(pd.DataFrame(rows))
     rates = (
-        f"{truth}: right {rate(own['right'])}, wrong {rate(own['wrong'])}"
+        f"{truth.capitalize()}: right {rate(own['right'])}, wrong {rate(own['wrong'])}."
         for truth, own in _by_truth(table)
     )
-    return Summary(f"Known answers. {'; '.join(rates).capitalize()}.", rows, findings(table), notes)
+    return Summary(" ".join(rates), rows, findings(table), notes)
 
 
 def marked(table: pd.DataFrame) -> pd.DataFrame:
@@ -120,7 +120,7 @@ def _pairs(trial: Worded | Divided | PlantedPair, pairs: Any) -> Iterator[dict[s
         backwards = truth == "planted one way" and pair.dependent == pair.tasks[0]
         figures = {
             f"{name}_{side}": value
-            for name in ("sizes", "own_loss", "crossing")
+            for name in ("size", "own_loss", "other_loss")
             for side, value in enumerate(getattr(pair, name), start=1)
         }
         yield {
@@ -128,6 +128,7 @@ def _pairs(trial: Worded | Divided | PlantedPair, pairs: Any) -> Iterator[dict[s
             "reported": REVERSED if backwards else pair.relation,
             **dict(zip(("task_1", "task_2"), pair.tasks, strict=True)),
             "dependent": pair.dependent,
+            "measured": pair.measured,
             "likeness": pair.likeness,
             **figures,
         }
@@ -141,9 +142,9 @@ def _parts(trial: PlantedComposite | ToyComposite, found: Parts) -> Iterator[dic
             yield row | {
                 "reported": part.use,
                 "likeness": part.likeness,
-                "sizes_1": part.size,
+                "size_1": part.size,
                 "own_loss_1": part.own_loss["mean"],
-                "composite_loss": part.loss["mean"],
+                "other_loss_1": part.loss["mean"],
             }
         else:
             yield row

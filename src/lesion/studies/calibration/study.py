@@ -39,7 +39,7 @@ class Settings(Value):
     """
 
     variants: tuple[str, ...] = ("default",)
-    networks: int = Field(default=60, ge=1)
+    networks: int = Field(default=63, ge=1)
     others: int = Field(default=20, ge=1)
     toy_composites: NonNegativeInt = 20
     items: int = Field(default=400, ge=100)

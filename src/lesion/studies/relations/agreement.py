@@ -196,7 +196,7 @@ AGREEMENT = Study(
     "agreement",
     "Do kinds of agreement share their neurons?",
     {
-        "smoke": Settings(models=("EleutherAI/pythia-70m",), items=50),
+        "smoke": Settings(models=("EleutherAI/pythia-70m",), items=50, seed=0),
         "laptop": Settings(),
         "paper": Settings(models=("EleutherAI/pythia-1b", "Qwen/Qwen2.5-7B"), items=300),
     },
