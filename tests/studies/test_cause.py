@@ -158,7 +158,7 @@ def test_a_network_of_the_first_release_is_not_resumed():
     lines = (Path(__file__).parents[1] / "samples/study-trials-1.jsonl").read_text().splitlines()
     (record,) = (r for r in map(json.loads, lines) if r["key"].startswith("network-"))
     trial = Network.model_validate(record["settings"])
-    assert trial.model_dump(mode="json") == record["settings"]
+    assert trial.model_dump(mode="json", exclude_unset=True) == record["settings"]
     assert trial.key != record["key"]
 
 

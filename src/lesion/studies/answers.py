@@ -85,7 +85,8 @@ def parts_of(model: nn.Module, composite: Task, parts: Mapping[str, Task], seed:
             found = compose(model, composite, parts=parts, seed=seed, progress=False)
     except AtChance as refusal:
         return Parts(refusal=str(refusal))
-    return Parts(parts=found.parts, together=found.explained and found.explained.together["mean"])
+    together = found.explained.together["mean"] if found.explained else None
+    return Parts(parts=found.parts, together=together)
 
 
 def seconds_for(model: PinnedModel, device: torch.device, tasks: int, items: int) -> float:

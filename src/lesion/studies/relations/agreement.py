@@ -35,7 +35,7 @@ class Settings(Value):
     """Each task has at most so many `items`. Overlap is between the `top` shares of all neurons."""
 
     models: tuple[str, ...] = Field(
-        ("EleutherAI/pythia-70m", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"),
+        default=("EleutherAI/pythia-70m", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"),
         min_length=1,
     )
     items: int = Field(default=76, ge=50)
@@ -155,8 +155,8 @@ def figure(table: pd.DataFrame) -> LinePanels:
         for column, ranking in _RANKINGS.items()
         for model, own in models
     }
-    limits = {"xlim": (-0.03, table[list(_RANKINGS)].max(axis=None) + 0.05)}
-    return line_panels(panels, "overlap of top neurons", "crossing", len(models), 0, **limits)
+    limits = (-0.03, table[list(_RANKINGS)].max(axis=None) + 0.05)
+    return line_panels(panels, "overlap of top neurons", "crossing", len(models), 0, xlim=limits)
 
 
 def findings(table: pd.DataFrame) -> list[Section]:

@@ -29,9 +29,9 @@ class Settings(Value):
     """Each task has at most so many `items`."""
 
     models: tuple[str, ...] = Field(
-        ("EleutherAI/pythia-70m", "openai-community/gpt2"), min_length=1
+        default=("EleutherAI/pythia-70m", "openai-community/gpt2"), min_length=1
     )
-    composites: tuple[str, ...] = Field(tuple(COMPOSITES), min_length=1)
+    composites: tuple[str, ...] = Field(default=tuple(COMPOSITES), min_length=1)
     items: int = Field(default=76, ge=50)
     seed: NonNegativeInt = 1000
 
