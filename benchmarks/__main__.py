@@ -22,7 +22,6 @@ Name = Literal[
     "items",
     "large",
     "planted_maps",
-    "map_halves",
 ]
 
 RATIOS, DETAILS = Path("runs/bench.json"), Path("runs/bench-details.json")

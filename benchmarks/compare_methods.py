@@ -10,22 +10,14 @@ from typing import get_args
 import cyclopts
 
 from lesion import Search, dissociate
-from lesion.dissociation.source import Source
-from lesion.models.hub import ModelSpec
 from lesion.results.settings import Method
-from lesion.tasks.options import ItemOptions
-from lesion.tasks.spec import TaskSpec
 
 
 def main(name: str, files: list[Path], /, *, items: int = 400) -> None:
-    specs = tuple(TaskSpec(path=file, options=ItemOptions(items=items)) for file in files)
-    model, tasks = Source(model=ModelSpec(name), tasks=specs).load("auto")
-    print("method", "task", "neurons", "selectivity", "seconds of the run", sep="\t")
+    print("method", "task", "units", "selectivity", "seconds of the run", sep="\t")
     for method in get_args(Method):
         started = time.process_time()
-        result = dissociate(
-            model, tasks, search=None if method == "auto" else Search(method=method)
-        )
+        result = dissociate(name, files, search=Search(method=method), items=items, workers=1)
         seconds = round(time.process_time() - started)
         for task, found in result.tasks.items():
             sizes, selectivity = [r.size for r in found.seeds], found.selectivity["mean"]

@@ -1,49 +1,41 @@
-"""Peak memory of a neuron search on a randomly initialised Llama of a billion parameters."""
+"""Peak memory and time of ranking two tasks in a model of a billion parameters, in bfloat16."""
 
-import numpy as np
+import tempfile
+from pathlib import Path
+
 import torch
-from lesion.search.subject import Subject
-from transformers import AutoModelForSequenceClassification, LlamaConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.measure import Measured, with_peak_bytes
-from lesion import Classify, Mask, Search
-from lesion.masks.state import frozen
+from benchmarks.measure import Measured, timed, with_peak_bytes
+from lesion import Pairs, skill_map
+from lesion.models.hub import ModelSpec
 from lesion.runs.folder import Json
-from lesion.search.balance import Balance
-from lesion.search.gates import search
-from lesion.search.objectives import Knockout
-from lesion.search.preflight import working_sites
-from lesion.search.reference import Reference
-from lesion.tasks.pool import Pool
+from lesion.studies.stimuli.skills import skill_items
 
-# One default batch of each task. Held at once, its activations would pass the budget.
-ITEMS, TOKENS = 16, 32
-_SHAPE = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+MODEL, SKILLS, ITEMS = "EleutherAI/pythia-1b", ("determiner", "verb number"), 200
 
 
 def run() -> Measured:
-    ratios, details = {}, {}
-    for suffix, dtype in {"": torch.float32, "_bfloat16": torch.bfloat16}.items():
-        sizes, peak = with_peak_bytes(_search, dtype)
-        ratios[f"memory_over_weights_1b{suffix}"] = peak / 2**20 / sizes["weight_megabytes"]
-        details[str(dtype)] = {**sizes, "peak_megabytes": peak >> 20}
-    return ratios, details
+    with tempfile.TemporaryDirectory() as folder:
+        with_peak_bytes(_save, Path(folder))
+        found, peak = with_peak_bytes(_search, Path(folder))
+    ratio = peak / 2**20 / found["weight_megabytes"]
+    return {"memory_over_weights_1b_bfloat16": ratio}, {**found, "peak_megabytes": peak >> 20}
 
 
-def _search(dtype: torch.dtype) -> Json:
-    config = LlamaConfig(**_SHAPE, num_key_value_heads=8, pad_token_id=0)
-    model = AutoModelForSequenceClassification.from_config(config, dtype=dtype)
-    task = Classify(torch.randint(1, 32_000, (ITEMS, TOKENS)), torch.arange(ITEMS) % 2)
-    items = np.arange(ITEMS)
-    with frozen(model):
-        pool = Pool(model, {"task": task})
-        layout = working_sites(model, Mask.full(model).layout, pool, items[:2])
-        # One of each kind of work in a default run, which keeps the reference throughout.
-        reference = Reference(model, layout, pool, items)
-        subject = Subject(model, layout, pool, Balance.of(pool), reference.means())
-        effects, intact = subject.effects(items, np.inf)
-        objective = Knockout(pool, intact, items, [])
-        search(model, layout, objective, Search(steps=1), 0, means=subject.means)
-        subject.margins(subject.without(effects.topk(1000).indices), items[:2])
-    parameters = sum(weight.numel() for weight in model.parameters())
-    return {"parameters": parameters, "weight_megabytes": dtype.itemsize * parameters >> 20}
+def _save(folder: Path) -> None:
+    AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+
+
+def _search(folder: Path) -> Json:
+    """A map of two tasks is their rankings, knockouts and relation, without further controls."""
+    model, tokenizer = ModelSpec(folder).load("cpu")
+    tasks = {name: Pairs(skill_items(name, 0, ITEMS, seed=0), tokenizer) for name in SKILLS}
+    found, seconds = timed(lambda: skill_map(model, tasks))
+    weights = sum(weight.nbytes for weight in model.parameters())
+    return {
+        "weight_megabytes": weights >> 20,
+        "seconds": seconds,
+        "relation": found.relation(*SKILLS),
+    }

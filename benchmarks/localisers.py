@@ -1,122 +1,93 @@
-"""What users would pick instead. Each scores every MLP neuron of a causal language model."""
+"""Other ways to rank units, each from items and twins of equal length with one-token answers."""
 
-import copy
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from scipy import stats
-from torch import Tensor, nn
+from torch import Tensor
 
-from lesion.masks.sites import Layout, is_projection, widths
+from lesion.masks.gating import intercepted
+from lesion.masks.sites import Layout, Site
 
-# A good text and a bad one.
-Texts = Sequence[tuple[str, str]]
-
-_PAIRS_PER_PASS = 16
-_STEPS = 40
+_ITEMS_PER_PASS = 32
 
 
-def t_test(model: nn.Module, tokenizer: Any, layout: Layout, texts: Texts) -> Tensor:
-    """Welch's t between the sizes of a neuron's last activation on good texts and on bad ones."""
-    seen: list[list[Tensor]] = [[] for _ in layout.sites]
-    with ExitStack() as hooks, torch.no_grad():
-        for site, own in zip(layout.sites, seen, strict=True):
-            layer = model.get_submodule(site.name)
-            hooks.enter_context(
-                layer.register_forward_pre_hook(lambda _, x, own=own: own.append(x[0]))
+class Encoded(NamedTuple):
+    prompt: list[int]
+    twin: list[int]
+    good: int
+    bad: int
+
+
+def attribution(
+    model: Any, layout: Layout, items: Sequence[Encoded], steps: int = 1, gim: bool = False
+) -> Tensor:
+    """The difference from the twin, times the gradient at `steps` points between the two inputs.
+
+    One step is attribution patching, and five are EAP-IG's default (Hanna, Pezzelle and Belinkov,
+    2024). `gim` changes the backward pass as Edin et al. (2025) do.
+    """
+    scores, embed = torch.zeros(layout.size), model.get_input_embeddings()
+    for prompts, twins, good, bad in _batches(items):
+        with torch.no_grad():
+            on_twins = _run(model, layout, embed(twins))[1]
+        differences: list[Tensor] = []
+        for step in range(steps, 0, -1):  # The first pass is the item's own.
+            inputs = embed(twins).lerp(embed(prompts), step / steps).requires_grad_()
+            with _gim(model) if gim else nullcontext():
+                states, seen = _run(model, layout, inputs)
+                readout = model.get_output_embeddings().weight
+                margin = (states * (readout[good] - readout[bad])).sum()
+                gradients = torch.autograd.grad(margin, seen)
+            differences = differences or [
+                (a - b).detach() for a, b in zip(seen, on_twins, strict=True)
+            ]
+            products = (d * g for d, g in zip(differences, gradients, strict=True))
+            scores += _by_unit(layout, [product.sum(dim=(0, 1)) for product in products])
+    return scores
+
+
+@torch.no_grad()
+def t_test(model: Any, layout: Layout, items: Sequence[Encoded]) -> Tensor:
+    """The size of Welch's t between items and twins at the last token (AlKhamissi et al., 2025)."""
+    embed, sides = model.get_input_embeddings(), ([], [])
+    for batch in _batches(items):
+        for side, ids in zip(sides, batch, strict=False):
+            side.append(
+                torch.cat([own[:, -1] for own in _run(model, layout, embed(ids))[1]], dim=1)
             )
-        last = []
-        for start in range(0, len(texts), _PAIRS_PER_PASS):
-            ids, real = _padded(tokenizer, texts[start : start + _PAIRS_PER_PASS])
-            model.base_model(ids, attention_mask=real)
-            ends = torch.arange(len(ids)), real.sum(dim=1) - 1
-            last.append(torch.cat([own.pop()[ends] for own in seen], dim=1).abs())
-    good, bad = torch.cat(last).unflatten(0, (-1, 2)).unbind(1)
-    return torch.tensor(stats.ttest_ind(good, bad, equal_var=False).statistic).nan_to_num()
+    one, other = map(torch.cat, sides)
+    t = (one.mean(0) - other.mean(0)) / ((one.var(0) + other.var(0)) / len(one) + 1e-12).sqrt()
+    return _by_unit(layout, t.square().split([site.features for site in layout.sites])).sqrt()
 
 
-def gradient_times_activation(
-    model: nn.Module, tokenizer: Any, layout: Layout, texts: Texts
-) -> Tensor:
-    """Through Captum, as a share of the summed margin."""
-    from captum.attr import LayerGradientXActivation
+def _gim(model: Any) -> AbstractContextManager[Any]:
+    from gim import GIM
 
-    margins: list[Tensor] = []
-
-    def forward(embedded: Tensor, ids: Tensor, real: Tensor) -> Tensor:
-        margins.append(_margins(model, ids, real, embedded))
-        return margins[-1]
-
-    layers, total = [model.get_submodule(site.name) for site in layout.sites], torch.zeros(())
-    for start in range(0, len(texts), _PAIRS_PER_PASS):
-        ids, real = _padded(tokenizer, texts[start : start + _PAIRS_PER_PASS])
-        embedded = model.get_input_embeddings()(ids).requires_grad_()
-        found = LayerGradientXActivation(forward, layers).attribute(
-            embedded, additional_forward_args=(ids, real), attribute_to_layer_input=True
-        )
-        total = total + torch.cat([layer.detach().sum(dim=(0, 1)) for layer in found])
-    return total / torch.cat(margins).detach().sum()
+    return GIM(model)
 
 
-def neurosurgeon(
-    model: nn.Module, tokenizer: Any, layout: Layout, target: Texts, other: Texts, seed: int
-) -> Tensor:
-    """Its gates by neuron, aiming one task at chance and sparing the other."""
-    from NeuroSurgeon.Masking.contsparse_layer import ContSparseLinear
+def _batches(items: Sequence[Encoded]) -> Iterator[list[Tensor]]:
+    def length(item: Encoded) -> int:
+        return len(item.prompt)
 
-    gated, rng, layers = copy.deepcopy(model).requires_grad_(False), np.random.default_rng(seed), []
-    for site in layout.sites:
-        mlp = gated.get_submodule(site.name.rpartition(".")[0])
-        name, up = next(
-            (n, m)
-            for n, m in mlp.named_children()
-            if is_projection(m) and widths(m)[1] == site.size
-        )
-        layers.append(ContSparseLinear.from_layer(up, "none", "neuron", False, 1.0))
-        setattr(mlp, name, layers[-1])
-    scores = [layer.weight_mask_params for layer in layers]
-    optimiser = torch.optim.Adam(scores, 0.1)
-    for step in range(_STEPS):
-        for layer in layers:
-            layer.train(True)
-            layer.temperature = 3 * 20 ** (step / _STEPS)
-        loss = (
-            0.08
-            * sum(
-                layer.weight_mask_params.mul(-layer.temperature).sigmoid().sum() for layer in layers
-            ).log1p()
-        )
-        for texts, aim, weight in ((target, 0.5, 1), (other, 0.95, 2)):
-            some = [texts[row] for row in rng.permutation(len(texts))[:_PAIRS_PER_PASS]]
-            margins = _margins(gated, *_padded(tokenizer, some))
-            aims = torch.full_like(margins, aim)
-            loss = loss + weight * nn.functional.binary_cross_entropy_with_logits(margins, aims)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-    return -torch.cat(scores).detach().flatten()
+    for _, alike in groupby(sorted(items, key=length), length):
+        own = list(alike)
+        for at in range(0, len(own), _ITEMS_PER_PASS):
+            yield list(map(torch.tensor, zip(*own[at : at + _ITEMS_PER_PASS], strict=True)))
 
 
-def _padded(tokenizer: Any, texts: Texts) -> tuple[Tensor, Tensor]:
-    """Rows that alternate between good and bad, each after a start token."""
-    encoded = tokenizer([text for pair in texts for text in pair], add_special_tokens=False)
-    rows = [torch.tensor([tokenizer.bos_token_id, *ids]) for ids in encoded["input_ids"]]
-    ids = nn.utils.rnn.pad_sequence(rows, batch_first=True)
-    return ids, (
-        torch.arange(ids.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-    ).long()
+def _run(model: Any, layout: Layout, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The last token's final states, and each site's activations."""
+    seen: dict[Site, Tensor] = {}
+    with intercepted(model, {site: partial(seen.setdefault, site) for site in layout.sites}):
+        states = model.base_model(inputs_embeds=inputs, use_cache=False).last_hidden_state
+    return states[:, -1], [seen[site] for site in layout.sites]
 
 
-def _margins(model: Any, ids: Tensor, real: Tensor, embedded: Tensor | None = None) -> Tensor:
-    """Only the tokens from a pair's first difference on go through the output layer."""
-    embedded = model.get_input_embeddings()(ids) if embedded is None else embedded
-    states = model.base_model(inputs_embeds=embedded, attention_mask=real).last_hidden_state
-    differs = (ids[::2] != ids[1::2]).cumsum(dim=1).bool().repeat_interleave(2, dim=0)
-    rows, places = (differs & real.bool()).nonzero().T
-    logits = model.get_output_embeddings()(states[rows, places - 1])
-    scores = -nn.functional.cross_entropy(logits, ids[rows, places], reduction="none")
-    sums = scores.new_zeros(len(ids)).index_add(0, rows, scores)
-    return sums[::2] - sums[1::2]
+def _by_unit(layout: Layout, by_feature: Sequence[Tensor]) -> Tensor:
+    pairs = zip(layout.sites, by_feature, strict=True)
+    return torch.cat([values.view(site.size, -1).sum(dim=1) for site, values in pairs])

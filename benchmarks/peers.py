@@ -1,121 +1,100 @@
-"""Our default knockouts against other localisers', at equal size, on three pairs of BLiMP tasks.
+"""Our ranking against others', by the area under the held-out curves over size.
 
-The variable BLIMP names the folder with the files of github.com/alexwarstadt/blimp.
+Every method ranks neurons and heads from the same items and twins, at the same price for a head.
 """
 
-import json
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from itertools import product
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
-from lesion.dissociation.damage import Yardstick, selectivity
-from lesion.dissociation.folds import FOLDS, Folds, held_out, other_than
-from lesion.dissociation.setup import pool_of
-from torch import Tensor
+import pandas as pd
+import torch
 
 from benchmarks import localisers
 from benchmarks.measure import Measured, timed
-from lesion import Mask, Pairs, Result, dissociate, masked
-from lesion.cli.demo import MODEL
+from lesion import Mask, Pairs
 from lesion.models.hub import load_language_model
 from lesion.progress import announce
-from lesion.runs.trials import Workspace
-from lesion.search.balance import Balance
-from lesion.search.methods import contrast
+from lesion.search.bench import Bench
+from lesion.search.effects import Effects, prices
+from lesion.studies.stimuli.skills import skill_items
+from lesion.tasks.pool import Pool
+from lesion.tasks.twins import TextTwins
 
-PAIRS = [
-    ("determiner_noun_agreement_1", "regular_plural_subject_verb_agreement_1"),
-    ("anaphor_gender_agreement", "irregular_plural_subject_verb_agreement_1"),
-    ("anaphor_number_agreement", "irregular_past_participle_verbs"),
-]
-ITEMS = 400
-_SEARCHING = ("Means", "Measure", "Blind", "Sparing")
+MODELS = ("EleutherAI/pythia-70m", "openai-community/gpt2")
+# One of each kind, from the skills on which no rule was set.
+SKILLS = ("country", "comparative", "word pair", "larger number", "verb number", "next in series")
+ITEMS, SIZES = 96, (2, 8, 32, 128, 512)
 
 
 def run() -> Measured:
-    if "BLIMP" not in os.environ:
-        announce("skipped: set BLIMP to the folder of BLiMP's files")
-        return {}, {}
-    model, tokenizer = load_language_model(MODEL, "cpu")
-    seconds: Counter[str] = Counter()
-    found = defaultdict(list)
-    for names in PAIRS:
-        for name, value in _compare(model.requires_grad_(False), tokenizer, names, seconds):
-            found[name].append(round(value, 2))
-        announce(json.dumps({**found, "seconds": seconds}))
-    means = {f"selectivity: {name}": float(np.mean(values)) for name, values in found.items()}
-    return means, {"selectivity": found, "seconds": seconds}
+    rows = []
+    for name, skill in product(MODELS, SKILLS):
+        found = _compare(*load_language_model(name, "cpu"), skill)
+        rows += [
+            {"model": name, "skill": skill, "method": key, **own} for key, own in found.items()
+        ]
+        announce(pd.DataFrame(rows[-len(found) :]).round(2).to_string(header=False))
+    table = pd.DataFrame(rows)
+    means = table.groupby("method")[["necessity", "sufficiency", "seconds"]].mean()
+    announce(means.round(3).to_string())
+    ratios = {f"{column}: {method}": value for (method, column), value in means.stack().items()}
+    return ratios, {"areas": rows}
 
 
-def _compare(
-    model: Any, tokenizer: Any, names: tuple[str, str], seconds: Counter[str]
-) -> Iterator[tuple[str, float]]:
-    """Every method sees the same items as each of our replicates, and is tested on the others."""
-    rows = {name: read_blimp(name) for name in names}
-    tasks = {name: Pairs(own, tokenizer) for name, own in rows.items()}
-    result = _ours(model, tasks, seconds)
-    pool = pool_of(model, tasks)
-    folds, texts = (
-        Folds.of(pool, 0),
-        [scored_texts(row) for name in pool.names for row in rows[name]],
-    )
-    yardstick = Yardstick(pool, folds, Balance.of(pool), pool.score(model, np.arange(len(pool))))
-    layout, margins = result.masks[names[0]].layout, defaultdict(list)
-    for replicate in range(FOLDS):
-        seen = [[texts[i] for i in folds.items(t, other_than(held_out(replicate)))] for t in (0, 1)]
-        for method in ("t-test", "Captum", "NeuroSurgeon"):
-            scores, cost = timed(
-                partial(_scores, method, (model, tokenizer, layout), seen, replicate)
-            )
-            seconds[method] += cost
-            for task, name in enumerate(pool.names):
-                ours = result.seed_masks[name][replicate]
-                units = scores[task].topk(ours.removed).indices
-                for ablation, means in (("zero", None), ("mean", ours.means)):
-                    with masked(model, Mask.removing(layout, units, means)):
-                        tested = pool.score(model, folds.sample(None, held_out(replicate)))
-                    margins[f"{method}, {ablation}", task].append(tested)
-    for task, name in enumerate(pool.names):
-        yield "lesion", result.tasks[name].selectivity["mean"]
-        for key in (key for key, own in margins if own == task):
-            yield key, float(selectivity(yardstick.damages(np.array(margins[key, task])), task))
+def _compare(model: Any, tokenizer: Any, skill: str) -> dict[str, dict[str, float]]:
+    rows, encoded, tested = _items(tokenizer, skill)
+    task, layout = Pairs(rows, tokenizer), Mask.full(model, "neuron+head").layout
+    twins = TextTwins(task, [(0, 0)] * len(task), np.random.default_rng(0))
+    bench = Bench(model, layout, Pool(model, {skill: task}), twins, True, None, ITEMS)
+    seen, unseen = np.flatnonzero(~tested), np.flatnonzero(tested)
+
+    def ours() -> np.ndarray:
+        blocks = {(0, 0): unseen[:0], (0, 1): np.random.default_rng(0).permutation(seen)}
+        return Effects.integrated(bench, blocks, np.ones(len(task)), np.inf).steady(fold=0)
+
+    given = model, layout, [encoded[row] for row in seen]
+    methods: dict[str, Callable[[], Any]] = {
+        "lesion": ours,
+        "EAP-IG": partial(localisers.attribution, *given, steps=5),
+        "GIM": partial(localisers.attribution, *given, gim=True),
+        "plain gradient": partial(localisers.attribution, *given),
+        "t-test": partial(localisers.t_test, *given),
+    }
+    found = {}
+    with bench.running():
+        batch, intact = bench.batch(unseen), bench.intact(unseen).sum()
+        floor = batch.floor.sum()
+        for name, method in methods.items():
+            with torch.enable_grad():
+                scores, seconds = timed(method)
+            order = np.argsort(-np.asarray(scores) / prices(layout))
+            gates = [bench.closing(order[:size]) for size in SIZES]
+            lost = [float((intact - batch.without(own).sum()) / (intact - floor)) for own in gates]
+            back = [float((batch.only(own).sum() - floor) / (intact - floor)) for own in gates]
+            found[name] = {"necessity": _area(lost), "sufficiency": _area(back), "seconds": seconds}
+    return found
 
 
-def _ours(model: Any, tasks: dict[str, Pairs], seconds: Counter[str]) -> Result:
-    execute = Workspace.execute
-
-    def clocked(workspace: Workspace, trial: Any) -> Any:
-        record, cost = timed(partial(execute, workspace, trial))
-        seconds["lesion"] += cost * (type(trial).__name__ in _SEARCHING)
-        return record
-
-    with patch.object(Workspace, "execute", clocked):
-        result, cost = timed(partial(dissociate, model, tasks, progress=False))
-    seconds["lesion, with every control"] += cost
-    return result
+def _area(shares: list[float]) -> float:
+    """The mean over sizes on a log scale. Overshooting the whole margin counts as falling short."""
+    return float(np.mean((1 - np.abs(1 - np.array(shares))).clip(min=0)))
 
 
-def _scores(method: str, subject: tuple[Any, ...], seen: list[Any], seed: int) -> list[Tensor]:
-    if method == "t-test":
-        return [localisers.t_test(*subject, own) for own in seen]
-    if method == "Captum":
-        one, other = (localisers.gradient_times_activation(*subject, own) for own in seen)
-        return [contrast(one, [other]), contrast(other, [one])]
-    return [localisers.neurosurgeon(*subject, *order, seed) for order in (seen, seen[::-1])]
-
-
-def read_blimp(name: str) -> list[dict[str, Any]]:
-    lines = (Path(os.environ["BLIMP"]) / f"{name}.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines[:ITEMS]]
-
-
-def scored_texts(row: dict[str, Any]) -> tuple[str, str]:
-    """What `Pairs` scores of a row."""
-    if prefix := row.get("one_prefix_prefix"):
-        return f"{prefix} {row['one_prefix_word_good']}", f"{prefix} {row['one_prefix_word_bad']}"
-    return row["sentence_good"], row["sentence_bad"]
+def _items(tokenizer: Any, skill: str) -> tuple[list[Any], list[localisers.Encoded], np.ndarray]:
+    """Those that every method can take, and which are held out: a third of the groups."""
+    rows = skill_items(skill, wording=0, count=ITEMS, seed=0)
+    tested = np.unique([row["group"] for row in rows], return_inverse=True)[1] % 3 == 0
+    blocks = [(int(fold), 0) for fold in tested]
+    twins = TextTwins(Pairs(rows, tokenizer), blocks, np.random.default_rng(0)).openings
+    kept, encoded = [], []
+    for at, (row, twin) in enumerate(zip(rows, twins, strict=True)):
+        texts = [row["prompt"], row.setdefault("twin", twin), f" {row['good']}", f" {row['bad']}"]
+        own, other, good, bad = tokenizer(texts, add_special_tokens=False).input_ids
+        if len(own) == len(other) and len(good) == len(bad) == 1:
+            start = [tokenizer.bos_token_id]
+            kept.append(at)
+            encoded.append(localisers.Encoded(start + own, start + other, *good, *bad))
+    return [rows[at] for at in kept], encoded, tested[kept]

@@ -10,7 +10,7 @@ from lesion import skill_map
 from lesion.models.copies import seeded
 from lesion.studies.calibration.grouped import Sharing, grouped_network
 
-NETWORKS = 20
+NETWORKS = 5
 # The tests, and the choice of the rules for grouping, use the seeds below this.
 _FIRST_SEED = 2000
 
@@ -23,16 +23,14 @@ def run() -> Measured:
         sizes = [[*rng.integers(3, 7, 4), *[1] * rng.integers(3)] for _ in range(NETWORKS)]
         found[sharing] = _rates(sizes, sharing)
     found["each alone"] = _rates([[1] * 12] * NETWORKS, "mixed rules")
-    found["all in every neuron"] = _rates([[12]] * NETWORKS, "mixed rules", decoys=0)
-    found["all in a few neurons"] = _rates([[12]] * NETWORKS, "mixed rules", decoys=200)
     return {f"map's Rand index: {k}": found[k]["rand"] for k in ("one rule", "mixed rules")}, found
 
 
-def _rates(networks: Sequence[Sequence[int]], sharing: Sharing, **options: int) -> dict[str, float]:
+def _rates(networks: Sequence[Sequence[int]], sharing: Sharing) -> dict[str, float]:
     rand, groups, links, false, true, skipped = [], 0, 0, 0, 0, 0
     for seed, sizes in enumerate(networks, _FIRST_SEED):
         with seeded(seed):
-            network, tasks, truth = grouped_network(sizes, sharing, **options)
+            network, tasks, truth = grouped_network(sizes, sharing)
         found = skill_map(network, tasks, progress=False)
         label = {name: number for number, group in enumerate(found.groups) for name in group}
         pairs = [

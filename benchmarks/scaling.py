@@ -1,4 +1,4 @@
-"""A whole `dissociate` on ten times the items, and on ten times the neurons."""
+"""A verdict on ten times the items or the neurons, and a map of ten times the tasks."""
 
 from functools import partial
 
@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from benchmarks.measure import Measured, in_turn
-from lesion import Classify, dissociate
+from lesion import Classify, dissociate, skill_map
+from lesion.studies.calibration.grouped import grouped_network
 
 ITEMS, NEURONS, WIDTH = 4_000, 2_000, 256
 
@@ -20,10 +21,13 @@ def run() -> Measured:
     jobs = {
         name: partial(dissociate, *_modular(*size), progress=False) for name, size in sizes.items()
     }
+    network, tasks, group = grouped_network([3] * 20, "one rule")
+    for name, groups in {"few tasks": 2, "tasks": 20}.items():
+        some = {skill: task for skill, task in tasks.items() if group[skill] < groups}
+        jobs[name] = partial(skill_map, network, some, progress=False)
     seconds = in_turn(jobs, 1)
-    return {
-        f"verdict_for_ten_times_the_{n}": seconds[n] / seconds["base"] for n in ("items", "units")
-    }, seconds
+    bases = {"items": "base", "units": "base", "tasks": "few tasks"}
+    return {f"ten_times_the_{n}": seconds[n] / seconds[base] for n, base in bases.items()}, seconds
 
 
 def _modular(items: int, neurons: int) -> tuple[nn.Module, dict[str, Classify]]:
