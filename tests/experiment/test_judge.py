@@ -40,8 +40,9 @@ def side(name, blind, sparing=None, **more):
         (side("a", 0.7, by_heads=True), side("b", 0.7, by_heads=True), 0.9, "shared"),
         (side("a", 0.7, by_heads=True), side("b", 0.7, by_heads=True), 0.4, "unclear"),
         (side("a", 0.7, by_heads=True), side("b", 0), 0.4, "unclear"),
+        (side("a", 0.7, sparing=-0.9, by_heads=True), side("b", 0), 0.4, "unclear"),
         (side("a", 0.7, sparing=0.3, by_heads=True), side("b", 0), 0.4, "separate"),
-        (side("a", 0.7, sparing=0.3), side("b", 0), 0.4, "nested"),
+        (side("a", 0.7, sparing=0), side("b", 0), 0.4, "nested"),
     ],
 )
 def test_relations(one, other, likeness, relation):

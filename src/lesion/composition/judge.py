@@ -62,7 +62,7 @@ def is_specific(own: Blow, others: Mapping[str, Interval], rules: Rules) -> bool
     if (
         own.crosses(rules)
         and beside
-        and all(blow.stays_under(rules.spares, rules) for blow in beside)
+        and max(b.crossing(rules)["high"] for b in beside) < rules.spares
     ):
         return True
     harms = any(blow.crossing(rules)["low"] > rules.spares for blow in beside)

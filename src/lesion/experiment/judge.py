@@ -45,7 +45,9 @@ class Blow:
         return before >= rules.first_choices and after < (1 - rules.spares) * before
 
     def stays_under(self, bound: float, rules: Rules) -> bool:
-        surely = self.crossing(rules)["high"] < bound
+        """Either way: units whose removal helps the other task as much do serve it."""
+        crossing = self.crossing(rules)
+        surely = -bound < crossing["low"] and crossing["high"] < bound
         return self.works(rules) and surely and not self.collapses(rules)
 
     def spares(self, rules: Rules) -> bool:
@@ -60,7 +62,8 @@ class Blow:
         """Whether more items could move it to the other side of a threshold."""
         crossing = self.crossing(rules)
         return any(
-            crossing["low"] <= at <= crossing["high"] for at in (rules.crosses, rules.spares)
+            crossing["low"] <= at <= crossing["high"]
+            for at in (rules.crosses, rules.spares, -rules.spares)
         )
 
 
@@ -118,8 +121,10 @@ def judge(sides: tuple[Side, Side], likeness: float, rules: Rules) -> Judged:
 
     crossing = {s.task for s in sides if s.blind.crosses(rules) and s.tells(likeness, rules)}
     own = [side.task for side in sides if any(blow.spares(rules) for blow in side.blows)]
-    if len(own) == 1 and not alike and other[own[0]] in crossing:
-        return Judged("nested", reasons, own[0])
+    # Blind knockouts come first: a search that is told to spare hides what two tasks share.
+    above = [side.task for side in sides if side not in harming] or own
+    if len(above) == 1 and not alike and other[above[0]] in crossing:
+        return Judged("nested", reasons, above[0])
     if len(crossing) == 2 and len(own) < 2:
         return Judged("shared", reasons)
     if crossing and own and (alike or len(own) == 2):

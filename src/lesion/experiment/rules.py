@@ -74,7 +74,7 @@ class Rules(Value):
         "that is surely over {}, and more than as many random units do.",
     )
     spares: float = _rule(
-        0.5, "It spares the other task if its crossing is under that, and surely under {}."
+        0.5, "It spares the other task if its crossing is under that, and surely within {} of 0."
     )
     first_choices: float = _rule(
         0.25,
@@ -87,7 +87,7 @@ class Rules(Value):
         "the heads where there are neurons. Under {}, a crossing shows only a fragile task.",
     )
     alike: float = _rule(
-        0.6,
+        0.55,
         "From a likeness of {}, the same units carry both tasks, so they are never separate or "
         "nested. Below it, heads that both need are taken only to move their words: such tasks are "
         "separate if each has a knockout, blind or not, surely under the bound for sparing.",
