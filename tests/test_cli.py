@@ -44,7 +44,7 @@ def test_dissociate_then_score_with_its_mask_then_report(saved, tmp_path, lesion
         ("score model one.csv --mask two.csv", "not a mask file"),
         ("score model one.csv --device tpu", "no device 'tpu'"),
         ("score model", "requires an argument"),
-        ("dissociate model one.csv --out run", "at least two files"),
+        ("dissociate model one.csv --out run", "from 2 to 16 tasks"),
         ("dissociate model one.csv ./one.csv --out run", "two files are named 'one'"),
         ("dissociate model one.csv two.csv --out one.csv", "is a file"),
         ("dissociate model one.csv two.csv --out run --steps 0", "steps"),
@@ -90,8 +90,8 @@ assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
 
 def test_help_and_wrong_arguments_are_answered_without_torch():
     mistakes = {
-        "dissociate m a.csv b.csv --out run --mask-seeds 1": "mask_seeds: Input should be greater",
-        f"dissociate m {' '.join(f'{n}.csv' for n in range(17))} --out run": "at most 16",
+        "dissociate m a.csv b.csv": "give a run folder",
+        "map m a.csv b.csv --out run --heads 2": "goes with --site",
         "study vision": "give a run folder",
         "study vision --out run --workers 0": "workers: Input should be greater",
         "study vision --out run --workers 2 --cluster here": "not both",

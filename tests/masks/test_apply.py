@@ -7,7 +7,7 @@ from tiny import build, logits, planted, snapshot
 from torch import nn
 from torch.testing import assert_close
 
-from lesion import LesionWarning, Mask, export, masked
+from lesion import LesionError, Mask, export, masked
 from lesion.masks.gating import gated, intercepted
 
 CASES = [
@@ -69,7 +69,7 @@ def test_means_agree_with_overwriting_the_activations(family, unit):
         with applied:
             assert_close(logits(model), expected, atol=1e-4, rtol=1e-4)
     if family == "llama":
-        with pytest.warns(LesionWarning, match="no bias to hold a mean"):
+        with pytest.raises(LesionError, match="no bias to hold a mean"):
             export(model, mask)
     else:
         assert_close(logits(export(model, mask)), expected, atol=1e-4, rtol=1e-4)

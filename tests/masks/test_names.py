@@ -71,12 +71,20 @@ def test_stacks_and_roles(labels):
     assert label_sites(dict.fromkeys(labels, (4,))) == labels
 
 
+def test_names_may_be_ranges_and_mix_neurons_with_heads(tmp_path):
+    mask = Mask.without(build("gpt2"), "L0.N1-3, L0.H1")
+    assert mask.labels == ["L0.H1", "L0.N1", "L0.N2", "L0.N3"]
+    mask.save(tmp_path / "mixed.safetensors")
+    assert Mask.load(tmp_path / "mixed.safetensors").labels == mask.labels
+
+
 @pytest.mark.parametrize(
     ("names", "cause"),
     [
         (["L2.H0"], "no L2.H0: the heads run from L0.H0 to L1.H3"),
         (["L1.N64"], "no L1.N64: the neurons run from L1.N0 to L1.N63"),
-        (["L0.H0", "L0.N0"], r"mix heads \(L0.H0\) and neurons"),
+        (["L0.H0", "L0.E0"], r"mix heads \(L0.H0\) and experts"),
+        (["L0.N5-1"], "no range"),
         (["L0.E0"], "found no experts"),
         (["9.9"], "not the name of a unit"),
         (["L0.H-1"], "not the name of a unit"),

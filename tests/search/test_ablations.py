@@ -77,15 +77,15 @@ def test_ablations_that_make_no_sense_are_refused():
 
 
 def test_the_result_says_whether_the_verdict_survives_the_ablation():
+    """Each of a's neurons sits at 5 and feeds b too, which only zeroing it disturbs."""
     model = planted()
-    model[2].weight.data /= 50
-    model[2].bias.data.zero_()
+    model[0].bias.data[0::2] += 5
+    model[2].weight.data[3, 0::2] += 1
+    model[2].bias.data[3] -= 8 * 5
     result = dissociate(model, sign_tasks())
     verdicts = {name: found.verdict for name, found in result.ablations.items()}
-    assert verdicts["zero"] == verdicts["mean"] == verdicts["resample"] == "double"
-    # Fresh outgoing weights write one factor into the other's logits.
-    assert verdicts["reinitialise"] != "double"
-    assert f"{verdicts['reinitialise']} under reinitialise" in " ".join(str(result).split())
+    assert verdicts["twin"] == "double" != verdicts["zero"]
+    assert f"{verdicts['zero']} under zero" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize("family", ["neox", "bert"])

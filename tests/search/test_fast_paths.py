@@ -10,7 +10,7 @@ from tiny import build, snapshot
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lesion import Classify, Mask, OddOneOut, Pairs, Search, dissociate, masked
+from lesion import Classify, Mask, OddOneOut, Pairs, Search, masked
 from lesion.masks.state import frozen
 from lesion.search import frozen_layers, memory
 from lesion.search.frozen_layers import cache_frozen_layers
@@ -156,39 +156,6 @@ def test_one_small_pass_shows_that_a_cache_would_not_pay():
     assert seen == [3]
 
 
-@pytest.mark.parametrize("objective", ["knockout", "keep"])
-def test_a_dissociation_finds_the_same_masks_with_and_without_the_cache(monkeypatch, objective):
-    identity = nn.Linear(2, 2, bias=False)
-    nn.init.eye_(identity.weight)
-    model, calls = nn.Sequential(nn.Sequential(identity), *tiny.planted()), []
-    identity.register_forward_hook(lambda module, *_: calls.append(module is identity))
-    options = {"sites": ["3"], "mask_seeds": 2, "search": Search(steps=8), "progress": False}
-    fast = dissociate(model, tiny.sign_tasks(), objective=objective, **options)
-    few = sum(calls)
-    monkeypatch.setattr(frozen_layers, "MIN_WORK", np.inf)
-    plain = dissociate(model, tiny.sign_tasks(), objective=objective, **options)
-    assert (fast.seed_masks, fast.summary["tasks"]) == (plain.seed_masks, plain.summary["tasks"])
-    assert few < sum(calls) / 5
-
-
-def test_two_tasks_of_pairs_in_one_pass_give_the_loss_of_each_on_its_own():
-    model, tokenizer = build("neox"), tiny.tokenizer()
-    tasks = {
-        good: Pairs(
-            [{"prompt": f"w{i}", "good": good, "bad": "is"} for i in range(size)], tokenizer
-        )
-        for good, size in (("are", 5), ("walked", 7))
-    }
-    with frozen(model):
-        pool = Pool(model, tasks)
-        target, other = (task.margins(model, range(len(task))) for task in tasks.values())
-        objective = Knockout(pool, np.full(12, 3.0), ITEMS[:5], [ITEMS[5:]])
-        found = sum(term(model) for term in objective.draw(24, np.random.default_rng(0)))
-    entropy = nn.functional.binary_cross_entropy_with_logits
-    as_before = torch.full((7,), 3.0).sigmoid()
-    assert_close(found, entropy(target, torch.full((5,), 0.5)) + 2 * entropy(other, as_before))
-
-
 def with_budget(monkeypatch, size):
     monkeypatch.setattr(memory, "LEAST_BYTES", size)
     monkeypatch.setattr(memory, "SHARE_OF_WEIGHTS", 0)
@@ -284,7 +251,7 @@ def test_a_step_never_waits_for_the_device(kind, device):
     if kind == "pairs":
         pool = pool_for(model := build("neox"), "neox")
     layout, settings = Mask.full(model).layout, Search(steps=2, batch_size=4)
-    objective = Knockout(pool, np.ones(len(pool)), ITEMS[:6], [ITEMS[6:]])
+    objective = Knockout(pool, np.ones(len(pool)), ITEMS)
     start = torch.tensor(-1.0, device=device)
     with frozen(model.to(device)), Waits() as waits, strictly(device):
         scores, _ = _learn(model, layout, objective, settings, 0, None, None, start, None)

@@ -25,8 +25,7 @@ def run(model, tasks, unit="neuron", keep=False, seed=0, **settings):
     with frozen(model):
         pool = Pool(model, tasks)
         intact = pool.score(model, np.arange(len(pool)))
-    own, *others = (np.flatnonzero(pool.task == task) for task in range(len(tasks)))
-    objective = Keep(pool, intact, own) if keep else Knockout(pool, intact, own, others)
+    objective = (Keep if keep else Knockout)(pool, intact, np.flatnonzero(pool.task == 0))
     return search(model, Mask.full(model, unit).layout, objective, Search(**settings), seed)
 
 

@@ -39,14 +39,6 @@ def test_whoever_replaces_margins_inherits_no_shortcut(negated):
     assert not pool.replayable
 
 
-def test_many_tasks_are_checked_in_one_pass():
-    model, tokenizer, passes = tiny.build("gpt2"), tiny.tokenizer(), []
-    Pool(model, {"a": Pairs(ITEMS, tokenizer)})
-    with model.register_forward_hook(lambda *_: passes.append(1)):
-        Pool(model, {str(n): Pairs(ITEMS, tokenizer) for n in range(50)})
-    assert len(passes) == 1
-
-
 def test_contents_follow_the_input_and_the_label_whatever_the_groups():
     inputs = torch.tensor([[1.0, 0], [1, 0], [1, 0], [2, 0]])
     task = Classify(inputs, [0, 0, 1, 0], groups=range(4))

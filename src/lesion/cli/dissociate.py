@@ -56,7 +56,8 @@ def dissociate(
         "general": general,
     }
     if not mask:
-        return show(lesion.dissociate(model, files, **keywords, **search.keywords()), out, where)
+        keywords |= search.keywords()
+        return show(lesion.dissociate(model, files, **keywords), out, where)
     if search != USUAL_SEARCH or units.include:
         raise LesionError("--mask replaces the search, so it goes with no option of a search")
     keywords.pop("unit", None)  # It only tells what --site names.

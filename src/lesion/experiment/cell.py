@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from lesion.cache import keep_last
@@ -69,14 +68,7 @@ class Cell(Trial[Measured]):
         with bench.running():
             for batch, gates in bench.batches(loaded.folds.by_fold(rows), units):
                 found = batch.without(gates, read) if self.action == "out" else batch.only(gates)
-                found = torch.atleast_2d(found).cpu()
-                piece = Measured.model_construct(
-                    rows=batch.rows.tolist(),
-                    margins=found[0].tolist(),
-                    floor=batch.floor.tolist(),
-                    first=(found[1:] > 0).flatten().tolist(),
-                )
-                pieces.append(piece)
+                pieces.append(Measured.of(batch.rows, found, batch.floor))
         measured = Measured.joined(pieces)
         loaded.pool.require_finite(measured.spread(len(loaded.pool)), rows)
         return measured

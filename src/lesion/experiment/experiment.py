@@ -135,9 +135,12 @@ class Experiment:
         return [results[trial] for trial in named]
 
     def survey(self, required: Collection[str]) -> dict[str, Tested]:
-        """Every task. It raises if the model lacks the skill of one that is `required`."""
+        """Every task. It raises if the model lacks a `required` skill, and without any, screens."""
         ablation = self.checked.settings.ablation
-        surveys = {n: Survey(subject=s, ablation=ablation) for n, s in self._subjects.items()}
+        surveys = {
+            n: Survey(subject=s, ablation=ablation, screens=not required)
+            for n, s in self._subjects.items()
+        }
         tasks = {
             name: Tested(name, self.checked.loaded[name], survey, found, self._run.workspace)
             for (name, survey), found in zip(
@@ -215,10 +218,11 @@ class Experiment:
         """They show, as no checksum can, a changed tokenizer or metric."""
         loaded, stored = task.loaded, task.yardstick
         hashed = loaded.pool.contents[0] is not None
-        rows = loaded.folds.rows[: _ITEMS_TO_COMPARE if hashed else None]
+        known = np.array(task.surveyed.intact.rows)
+        rows = known[: _ITEMS_TO_COMPARE if hashed else None]
         with frozen(loaded.model):
             now = loaded.pool.score(loaded.model, rows)[rows]
-        scale = np.abs(stored.intact[loaded.folds.rows]).clip(max=stored.limit).mean()
+        scale = np.abs(stored.intact[known]).clip(max=stored.limit).mean()
         if not np.allclose(now, stored.intact[rows], ROUNDING, ROUNDING * scale):
             cause = f"the intact model scores {task.name!r} differently now"
             raise different_run(self._run.workspace.root, cause)

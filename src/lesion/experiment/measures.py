@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lesion.search.balance import Balance
 from lesion.stats.bootstrap import Interval
@@ -21,6 +23,15 @@ class Measured(Value):
     margins: list[float] = []  # noqa: RUF012
     floor: list[float] = []  # noqa: RUF012
     first: list[bool] = []  # noqa: RUF012
+
+    @classmethod
+    def of(cls, rows: np.ndarray, read: Tensor, floor: Tensor) -> Self:
+        """`read` has the margins, and perhaps a second row with the first choices' leads."""
+        margins, *leads = torch.atleast_2d(read).tolist()
+        first = [lead > 0 for row in leads for lead in row]
+        return cls.model_construct(
+            rows=rows.tolist(), margins=margins, floor=floor.tolist(), first=first
+        )
 
     @classmethod
     def joined(cls, pieces: Iterable[Self]) -> Self:

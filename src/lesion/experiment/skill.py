@@ -62,8 +62,12 @@ class Tested:
         )
 
     def items(self) -> pd.DataFrame:
-        """A row for each item that is in use, in the task's order and by the item's row."""
-        pool, rows, twins = self.loaded.pool, np.sort(self.loaded.folds.rows), self.surveyed.twins
+        """A row for each item that was scored, in the task's order and by the item's row."""
+        pool, rows, twins = (
+            self.loaded.pool,
+            np.sort(self.surveyed.intact.rows),
+            self.surveyed.twins,
+        )
         columns = {
             "task": self.name,
             "item": rows + 1,

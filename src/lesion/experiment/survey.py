@@ -18,14 +18,20 @@ from lesion.search.balance import answers_lie_one_way, margin_limit
 from lesion.search.bench import RECORDED_BYTES, Bench
 from lesion.search.reference import Reference
 from lesion.search.stand_ins import Misaligned, Twinned
+from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import share
 from lesion.tasks.choices import margins_of
 from lesion.tasks.first_choice import with_first_choices
 from lesion.tasks.pool import credit, items_per_pass
+from lesion.tasks.twins import Read
 from lesion.value import Value
 
 _FILE, _BARRED = "means.safetensors", "@barred"
 _ITEMS_TO_TRY = 6
+_TOO_LOW = (
+    "with its answers weighted equally, the accuracy is {mean:.2f} (95% interval {low:.2f} to "
+    "{high:.2f}), and must be surely over {needed:.2f}"
+)
 # Other batches or threads move a margin by well under this share of the largest.
 ROUNDING = 0.02
 
@@ -51,34 +57,48 @@ class Surveyed(Value):
 
 
 class Survey(Trial[Surveyed]):
+    """If it `screens`, as for a map, it stops at a first look that shows the task to be of no use."""
+
     subject: Subject
     ablation: StandIn
+    screens: bool = False
 
     def run(self, workspace: Workspace) -> Surveyed:
         loaded, layout = self.subject.load(workspace.device), self.subject.layout
         step = items_per_pass(loaded.pool.tasks[0], workspace.device)
         bench = Bench(loaded.model, layout, loaded.pool, loaded.twins, False, None, step)
-        hooked = [site.side != "weight" for site in layout.sites]
-        intact = _intact(loaded, bench)
-        found = Surveyed(
-            intact=intact,
-            stand_in="mean" if self.ablation != "zero" and any(hooked) else "zero",
-            limit=margin_limit(np.array(intact.margins)),
-            items_per_batch=step,
-        )
-        if why := _at_chance(loaded, intact):
-            return found.changed(no_skill=why)
-        if self.ablation == "twin" and not all(hooked):
-            found = found.changed(no_twins="some of its units have no activation to replace")
-        elif self.ablation == "twin":
-            found = _with_twins(found, loaded, replace(bench, twinned=True))
-        if found.stand_in != "twin" and found.yardstick(loaded).swing(intact)["low"] <= 0:
-            return found.changed(no_skill="its mean margin is not surely above zero")
-        if self.ablation != "zero" and any(hooked):
+        looked = sum(map(len, loaded.stretches[:2]))
+        first = _intact(bench, loaded.folds.rows[:looked], with_first_choices)
+        accuracy, needed = _accuracy(loaded, first)
+        if self.screens and (accuracy["high"] < needed or answers_lie_one_way(loaded.pool)):
+            found = self._from(first, loaded, bench)
+            if accuracy["high"] < needed or found.one_way:
+                return found
+        rest = _intact(bench, loaded.folds.rows[looked:], margins_of)
+        found = self._from(Measured.joined([first, rest]), loaded, bench)
+        if found.stand_in != "zero" and not found.no_skill:
             reference = Reference(loaded.model, layout, loaded.pool, loaded.stretches[0])
             tensors = {**(reference.weighted_means() or {}), _BARRED: reference.start_units()}
             write_atomically(workspace.folder(self) / _FILE, save(tensors))
-        return found.changed(one_way=found.stand_in != "twin" and answers_lie_one_way(loaded.pool))
+        return found
+
+    def _from(self, intact: Measured, loaded: Loaded, bench: Bench) -> Surveyed:
+        found = Surveyed(
+            intact=intact,
+            stand_in="zero" if self.ablation == "zero" else "mean",
+            limit=margin_limit(np.array(intact.margins)),
+            items_per_batch=bench.items_per_batch,
+        )
+        accuracy, needed = _accuracy(loaded, intact)
+        if accuracy["low"] <= needed:
+            return found.changed(no_skill=_TOO_LOW.format(**accuracy, needed=needed))
+        if self.ablation == "twin":
+            found = _with_twins(found, loaded, replace(bench, twinned=True))
+        if found.stand_in == "twin":
+            return found
+        if found.yardstick(loaded).swing(intact)["low"] <= 0:
+            return found.changed(no_skill="its mean margin is not surely above zero")
+        return found.changed(one_way=answers_lie_one_way(loaded.pool))
 
     def means(self, workspace: Workspace) -> Mapping[str, Tensor] | None:
         stored = _stored(workspace.folder(self) / _FILE)
@@ -94,46 +114,29 @@ def _stored(path: Path) -> dict[str, Tensor]:
     return load_file(path) if path.exists() else {}
 
 
-def _intact(loaded: Loaded, bench: Bench) -> Measured:
-    """First choices cross the whole vocabulary, so they are taken only for a first look."""
-    rows, step = loaded.folds.rows, bench.items_per_batch
-    looked = sum(map(len, loaded.stretches[:2]))
+def _intact(bench: Bench, rows: np.ndarray, read: Read) -> Measured:
+    pieces = []
     with bench.running():
-        first, rest = (
-            [
-                np.atleast_2d(bench.intact(some[at : at + step], read).numpy(force=True))
-                for at in range(0, len(some), step)
-            ]
-            for read, some in [
-                (with_first_choices, rows[:looked]),
-                (margins_of, rows[looked:]),
-            ]
-        )
-    margins = np.concatenate([piece[0] for piece in first + rest])
-    found = Measured.model_construct(
-        rows=rows.tolist(),
-        margins=margins.tolist(),
-        floor=[0.0] * len(rows),
-        first=(np.hstack(first)[1:] > 0).ravel().tolist(),
-    )
-    loaded.pool.require_finite(found.spread(len(loaded.pool)), rows)
+        for start in range(0, len(rows), bench.items_per_batch):
+            some = rows[start : start + bench.items_per_batch]
+            pieces.append(Measured.of(some, bench.intact(some, read), torch.zeros(len(some))))
+    found = Measured.joined(pieces)
+    bench.pool.require_finite(found.spread(len(bench.pool)), rows)
     return found
 
 
-def _at_chance(loaded: Loaded, intact: Measured) -> str | None:
+def _accuracy(loaded: Loaded, intact: Measured) -> tuple[Interval, float]:
+    """With the answers weighted equally; and what it must surely exceed."""
     rows = np.array(intact.rows)
     weight, chance = loaded.balance.within(rows).weight[rows], loaded.balance.chance[rows]
     right = weight * credit(np.array(intact.margins), chance)
-    accuracy, level = share(right, weight, loaded.folds.group[rows]), chance.mean()
-    if accuracy["low"] > level + loaded.dealing.rules.above_chance * (1 - level):
-        return None
-    return (
-        f"with its answers weighted equally, the accuracy is {accuracy['mean']:.2f} (95% interval "
-        f"{accuracy['low']:.2f} to {accuracy['high']:.2f}) against {level:.2f}"
-    )
+    needed = chance.mean() + loaded.dealing.rules.above_chance * (1 - chance.mean())
+    return share(right, weight, loaded.folds.group[rows]), needed
 
 
 def _with_twins(found: Surveyed, loaded: Loaded, bench: Bench) -> Surveyed:
+    if any(site.side == "weight" for site in bench.layout.sites):
+        return found.changed(no_twins="some of its units have no activation to replace")
     if bench.twins is None:
         return found.changed(no_twins="its kind of task or model can't be scored on another input")
     rows = np.concatenate(loaded.stretches[:2])

@@ -21,6 +21,7 @@ from lesion.results.settings import Search
 from lesion.search.gates import search
 from lesion.search.gradient import gate_gradient
 from lesion.search.memory import Loss
+from lesion.search.methods import GATES
 from lesion.search.objectives import Subnetwork
 from lesion.search.preflight import without
 from lesion.stats.bootstrap import Interval, mean_interval
@@ -81,7 +82,7 @@ def probe_subnetwork(
     """
     model = unwrap(model)
     layer_named(model, layer)
-    if search.method not in ("continuous", "hard-concrete"):
+    if search.method not in GATES:
         raise LesionError("probing needs a method that learns gates")
     items = Classify(inputs, labels, groups=groups)
     distinct, group = np.unique(items.groups, return_inverse=True)

@@ -24,7 +24,7 @@ from lesion.tasks.masked import Masked
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.passes import Kind, Traits, traits_of
 from lesion.tasks.scorers import Encoded, Scorer
-from lesion.tasks.shortcuts import Shortcuts
+from lesion.tasks.shortcuts import replayable
 from lesion.tasks.vocabulary import readable
 
 # Sums of terms, each a right answer's lead over one rival. An empty list stands between one right
@@ -38,11 +38,6 @@ _SCORERS: dict[Kind, type[Scorer]] = {
 }
 # Stands in for the vocabulary of a tokenizer that doesn't give its size.
 _USUAL_VOCABULARY = 50_000
-
-
-def margins_together(model: nn.Module, entries: Sequence[tuple[Choices, int]]) -> Tensor:
-    """Rows of several tasks in one pass: a few short items alone leave a processor half idle."""
-    return margins_of(model, (task.comparisons(model, row) for task, row in entries))
 
 
 def margins_of(model: nn.Module, items: Iterable[Comparisons]) -> Tensor:
@@ -130,9 +125,9 @@ class Choices:
             found.append(digest_of(wording, *rights, wrong))
         return found
 
-    @Shortcuts(replayable=True, together=margins_together)
+    @replayable
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
-        return margins_together(model, [(self, row) for row in rows])
+        return margins_of(model, (self.comparisons(model, row) for row in rows))
 
     def comparisons(self, model: nn.Module, row: int) -> Comparisons:
         """The sums that `margins_of` makes an item's margin from."""

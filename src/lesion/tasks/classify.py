@@ -14,7 +14,7 @@ from lesion.errors import LesionError
 from lesion.masks.state import sent
 from lesion.tasks.budget import in_halves
 from lesion.tasks.classifier_inputs import ClassifierInputs, Images, Tensors, Texts
-from lesion.tasks.shortcuts import Shortcuts
+from lesion.tasks.shortcuts import replayable
 
 
 class Classify:
@@ -77,7 +77,7 @@ class Classify:
         two_way = self.classes == 2
         return [(str(label), str(1 - label) if two_way else None) for label in self.labels.tolist()]
 
-    @Shortcuts(replayable=True)
+    @replayable
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
         return self.margins_on(model, rows, rows)
 

@@ -15,7 +15,7 @@ from lesion.tasks.contents import digest_of, input_digest
 from lesion.tasks.inputs import Inputs, call, count_rows, item_at
 from lesion.tasks.pool import credit
 from lesion.tasks.record import plain
-from lesion.tasks.shortcuts import Shortcuts
+from lesion.tasks.shortcuts import replayable
 
 Kind = tuple[bool, bool]
 Rule = Literal["both", "a", "b", "test-a", "test-b", "test-both"]
@@ -120,7 +120,7 @@ class OddOneOut:
             for x, y, z, odd in self.problems.tolist()
         ]
 
-    @Shortcuts(replayable=True)
+    @replayable
     def margins(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
         return _margins(self._logits(model, rows))
 

@@ -12,7 +12,7 @@ from lesion.errors import LesionError
 from lesion.masks.state import device_of, frozen, sent
 from lesion.progress import track
 from lesion.tasks.protocol import Task
-from lesion.tasks.shortcuts import shortcuts_of
+from lesion.tasks.shortcuts import is_replayable
 
 DEFAULT_ITEMS_PER_PASS = 64
 
@@ -29,13 +29,7 @@ class Pool:
         self.task = np.repeat(np.arange(len(sizes)), sizes)
         self.row = np.concatenate([np.arange(size) for size in sizes])
 
-        shortcuts = [shortcuts_of(task) for task in self.tasks]
-        self.replayable = all(promised.replayable for promised in shortcuts)
-        self._together = [promised.together for promised in shortcuts]
-        # Tasks that can share a pass form a team, which goes by the number of its first task.
-        self._team = np.array(
-            [self._together.index(way) if way else at for at, way in enumerate(self._together)]
-        )
+        self.replayable = all(map(is_replayable, self.tasks))
         # This fails early on a task that doesn't fit, and a classifier's chance level is
         # known only once its logits have been seen.
         with torch.no_grad():
@@ -69,23 +63,22 @@ class Pool:
 
     def margins(self, model: nn.Module, items: np.ndarray) -> Tensor:
         """Differentiable margins, in the order of `items`."""
-        teams = self._team[self.task[items]]
-        pieces = [self._margins(model, team, items[teams == team]) for team in np.unique(teams)]
+        owners = self.task[items]
+        pieces = [
+            self._margins(model, owner, items[owners == owner]) for owner in np.unique(owners)
+        ]
         if len(pieces) == 1:
             return pieces[0]
-        order = np.argsort(np.argsort(teams, kind="stable"))
+        order = np.argsort(np.argsort(owners, kind="stable"))
         return torch.cat(pieces).index_select(0, sent(order, pieces[0].device))
 
-    def _margins(self, model: nn.Module, team: int, items: np.ndarray) -> Tensor:
+    def _margins(self, model: nn.Module, owner: int, items: np.ndarray) -> Tensor:
         rows = self.row[items].tolist()
-        if together := self._together[team]:
-            tasks = [self.tasks[owner] for owner in self.task[items]]
-            return together(model, list(zip(tasks, rows, strict=True)))
-        margins = self.tasks[team].margins(model, rows)
+        margins = self.tasks[owner].margins(model, rows)
         if not isinstance(margins, Tensor) or margins.shape != (len(rows),):
             found = tuple(margins.shape) if isinstance(margins, Tensor) else type(margins)
             raise LesionError(
-                f"task {self.names[team]!r}: `margins` must return a tensor of shape "
+                f"task {self.names[owner]!r}: `margins` must return a tensor of shape "
                 f"({len(rows)},), not {found}"
             )
         return margins.float()

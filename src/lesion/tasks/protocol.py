@@ -16,6 +16,7 @@ class Task(Protocol):
       Without it, items in the same position of such tasks are taken to share their input.
     - `answers`: (right, wrong) pairs of strings, with None for wrong where there are several.
       They let the verdict see when a knockout only shifts a preference between answers.
+    - `wordings`: a name for each item's template. Knockouts are then tested on an unseen one.
     - `texts`: what the report and `items.csv` show for an item.
     - `chances`: each item's own chance level, where they differ. `chance` is then their mean.
     - `contents`: strings that are equal just when two items have the same input and right answer.
