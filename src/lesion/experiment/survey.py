@@ -57,7 +57,7 @@ class Surveyed(Value):
 
 
 class Survey(Trial[Surveyed]):
-    """If it `screens`, as for a map, it stops at a first look that shows the task to be of no use."""
+    """If it `screens`, as for a map, it stops at a first look that shows the task is of no use."""
 
     subject: Subject
     ablation: StandIn

@@ -21,4 +21,5 @@ def replayable(margins: Method) -> Method:
 
 
 def is_replayable(task: Any) -> bool:
-    return getattr(task.margins, "__self__", None) is task and task.margins.__func__ in _PROMISED
+    method = task.margins
+    return getattr(method, "__self__", None) is task and method.__func__ in _PROMISED
