@@ -7,7 +7,7 @@ import tiny
 import torch
 from tiny import build, from_hub
 
-from lesion import Mask, Pairs, masked, score
+from lesion import Mask, Pairs, ablated, masked, score
 from lesion.studies.stimuli.demo import NOUNS, agreement_items
 
 
@@ -35,13 +35,21 @@ def test_dissociate_then_score_with_its_mask_then_report(saved, tmp_path, lesion
     assert (tmp_path / "report.html").read_text() == page
 
 
+def test_score_takes_a_list_of_names(saved, tmp_path, lesion_cli):
+    (names := tmp_path / "units.txt").write_text("L0.H0-2, L1.N3")
+    _, out, _ = lesion_cli("score", saved / "model", saved / "one.csv", "--mask", names, "--json")
+    model, task = build("gpt2"), Pairs.read(saved / "one.csv", tiny.tokenizer())
+    with ablated(model, Mask.without(model, "L0.H0 L0.H1 L0.H2 L1.N3"), "mean", reference=task):
+        assert json.loads(out)["margins"] == pytest.approx(score(model, task)["margins"], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("score ./nowhere one.csv", "no such folder"),
         ("score . one.csv", "can't load the model"),
         ("score model none.csv", "none.csv: no such file"),
-        ("score model one.csv --mask two.csv", "not a mask file"),
+        ("score model one.csv --mask two.csv", "not the name of a unit"),
         ("score model one.csv --device tpu", "no device 'tpu'"),
         ("score model", "requires an argument"),
         ("dissociate model one.csv --out run", "from 2 to 16 tasks"),

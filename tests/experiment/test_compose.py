@@ -8,7 +8,7 @@ import pytest
 import tiny
 import torch
 
-from lesion import Classify, Composition, LesionError, compose
+from lesion import Classify, Composition, LesionError, compose, dissociate
 
 
 @pytest.mark.parametrize("own_route", [False, True])
@@ -89,3 +89,16 @@ def test_bad_input_is_refused_before_any_work(files, tmp_path):
         with pytest.raises(LesionError, match=cause):
             compose(files / "model", whole, parts, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_whole_runs_on_cuda_agree_with_the_cpu(files, tmp_path):
+    whole, *parts = (files / f"{name}.csv" for name in ("both", "first", "second"))
+    for run, given, loss in [
+        (compose, (whole, parts), lambda found: found.parts["first"].loss["mean"]),
+        (dissociate, (parts,), lambda found: found.tasks["first"].margin_loss["second"]["mean"]),
+    ]:
+        on_cpu = run(files / "model", *given, device="cpu", workers=1)
+        on_gpu = run(files / "model", *given, workers=2, out=tmp_path / run.__name__)
+        assert loss(on_gpu) == pytest.approx(loss(on_cpu), abs=0.02)
+        assert on_gpu.provenance["device"].startswith("cuda")

@@ -190,3 +190,17 @@ def test_likeness_is_that_of_the_effects_beneath_their_noise():
     true = [one, one, 0.6 * one + 0.8 * other]
     found = likeness(layout, [own + rng.normal(size=(3, layout.size)) for own in true])
     assert found[0, 1:] == pytest.approx([1, 0.6], abs=0.03)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("family", ["gpt2", "llama", "bert"])
+def test_twins_on_cuda_give_what_the_cpu_gives(family):
+    task, found = Pairs(items_with_twins(), tiny.tokenizer(masked=family == "bert")), []
+    for device in ("cpu", "cuda"):
+        bench = bench_for(tiny.build(family).to(device), task)
+        units = [np.arange(fold, bench.layout.size, 3) for fold in (0, 1)]
+        with bench.running():
+            pieces = bench.batches([ROWS[::2], ROWS[1::2]], units)
+            margins = torch.cat([torch.cat([b.without(g), b.only(g)]) for b, g in pieces])
+        found.append([*margins.tolist(), *effects_of(bench, ROWS)])
+    assert found[1] == pytest.approx(found[0], abs=1e-3)

@@ -31,7 +31,7 @@ def dissociate(
     reading: ItemFlags = AS_THEY_ARE,
     where: Where = HERE,
 ) -> None:
-    """Remove the part that each task needs, and tell how the tasks relate.
+    """Remove each task's part, and tell how the tasks relate.
 
     Parameters
     ----------

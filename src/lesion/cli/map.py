@@ -22,7 +22,7 @@ def map(
     reading: ItemFlags = AS_THEY_ARE,
     where: Where = HERE,
 ) -> None:
-    """Knock out each of many skills, and draw which others go with it.
+    """Draw which of many skills share their parts.
 
     Parameters
     ----------

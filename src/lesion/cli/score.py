@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,7 +35,8 @@ def score(
     file
         A file of items, or a folder with a folder of images for each class.
     mask
-        A mask to apply, such as RUN/masks/TASK.safetensors.
+        A saved mask, such as RUN/masks/TASK.safetensors; or a list of units such as L9.H9, which
+        take their means on the task.
     show
         First print so many items of each task as the model reads them, scored tokens in brackets.
     as_json
@@ -45,15 +46,17 @@ def score(
     spec.check()
 
     import lesion
+    from lesion.masks.mask import mask_from_file
 
-    knockout = None if mask is None else lesion.Mask.load(mask)
     network, processor = ModelSpec(model, revision).load(device)
     tasks: dict[str, Any] = spec.load(network, processor)
     for task in tasks.values():
         for row in range(min(show, len(task))):
             print(task.show(network, row), file=sys.stderr if as_json else sys.stdout)
-    with nullcontext() if knockout is None else lesion.masked(network, knockout):
-        scores = {name: lesion.score(network, task) for name, task in tasks.items()}
+    knockout, scores = mask and mask_from_file(mask, network), {}
+    for name, task in tasks.items():
+        with _applied(network, knockout, task, saved=str(mask).lower().endswith(".safetensors")):
+            scores[name] = lesion.score(network, task)
 
     named = spec.options.names_tasks
     if as_json:
@@ -62,3 +65,13 @@ def score(
     for name, own in scores.items():
         line = f"accuracy {own['accuracy']:.3f} on {len(own['margins']):,} items"
         print(f"{name}: {line}" if named else line)
+
+
+def _applied(network: Any, mask: Any, task: Any, saved: bool) -> AbstractContextManager[Any]:
+    from lesion import ablated, masked
+
+    if mask is None:
+        return nullcontext()
+    if saved or all(site.side == "weight" for site in mask.layout.sites):
+        return masked(network, mask)
+    return ablated(network, mask, "mean", reference=task)
