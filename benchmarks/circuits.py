@@ -25,5 +25,9 @@ def run() -> Measured:
         found[f"published heads: {name}"] = (
             len(PUBLISHED_HEADS[name] & {*mask.labels}) / mask.removed
         )
+        first = result.tasks[name].mask(result.tasks[name].blind.sizes[0])
+        found[f"published heads of the knockout: {name}"] = (
+            len(PUBLISHED_HEADS[name] & {*first.labels}) / first.removed
+        )
     heads = {name: [mask.labels for mask in masks] for name, masks in result.seed_masks.items()}
     return found, {"heads": heads, "seconds": seconds}

@@ -47,12 +47,8 @@ class Rules(Value):
     knocks_out: float = _rule(
         0.75,
         "Unless its size is given, a knockout is as many of a task's top units as take {:.0%} of "
-        "its margin in the other folds. The last of a margin yields to any disturbance.",
-    )
-    breaks: float = _rule(
-        0.9,
-        "A saved mask has means and no twins. In a verdict it goes on down the ranking until, in "
-        "the other folds, the task has lost {:.0%} of its lead over chance or no more is gained.",
+        "its margin in the other folds. The last of a margin yields to any disturbance. A "
+        "verdict's saved mask has means and no twins, and is doubled until its damage is as large.",
     )
     enough: float = _rule(
         0.8,

@@ -1,6 +1,6 @@
 """The masks that are saved. Users apply them without twins, and expect the skill to be gone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from lesion.experiment.experiment import CURVE, Ask, Experiment
 from lesion.experiment.skill import Skill
 from lesion.results.settings import StandIn
 
-_GROWTH = (1, 4, 16, 64)
+_GROWTH = (1, 2, 4, 8, 16, 64)
 # The units beyond this share of a task's summed effect are noise, and may serve other tasks.
 _NEARLY_ALL = 0.99
 
 
 def saved_units(experiment: Experiment, skills: Sequence[Skill]) -> dict[Skill, Units]:
-    """Each knockout, grown until the task is at chance on the folds that don't test the first."""
-    aim, grows = experiment.rules.breaks, [s for s in skills if s.rank.sized and not s.rank.size]
+    """Each knockout, grown until the task is near chance on the folds that don't test the first."""
+    aim, grows = (
+        experiment.rules.knocks_out,
+        [s for s in skills if s.rank.sized and not s.rank.size],
+    )
     damage: dict[Skill, dict[Units, float]] = {skill: {} for skill in grows}
     for factor in _GROWTH:
         asks = {
@@ -29,10 +32,12 @@ def saved_units(experiment: Experiment, skills: Sequence[Skill]) -> dict[Skill, 
             found = experiment[ask].among(skill.loaded.folds.fold != 0)
             damage[skill][ask.units] = skill.yardstick.damage(found)["mean"]
 
-    def smallest(tried: dict[Units, float]) -> Iterator[Units]:
-        return (units for units, done in tried.items() if done >= aim * max(tried.values()))
+    def smallest(tried: dict[Units, float]) -> Units:
+        """Where none gets there, a larger mask must gain much to be worth its other harms."""
+        enough = aim if (most := max(tried.values())) >= aim else aim * most
+        return next(units for units, done in tried.items() if done >= enough)
 
-    return {s: next(smallest(damage[s])) if s in damage else s.knockout for s in skills}
+    return {s: smallest(damage[s]) if s in damage else s.knockout for s in skills}
 
 
 def _held(skill: Skill) -> StandIn:
