@@ -52,8 +52,3 @@ def explained(error: ValidationError) -> str:
 @cache
 def _compared_fields(kind: type[Value]) -> list[str]:
     return [name for name, field in kind.model_fields.items() if not field.exclude]
-
-
-def added(default: Any, **limits: Any) -> Any:
-    """A field that came later. At its default it is not stored, so older runs still resume."""
-    return Field(default=default, exclude_if=lambda value: value == default, **limits)

@@ -8,8 +8,8 @@ from torch import nn
 from lesion import read_table
 from lesion.masks.wiring import wired
 from lesion.results.settings import ALGORITHM
-from lesion.runs.folder import read_json
 from lesion.runs.trials import Results, Workspace
+from lesion.studies.catalogue import find
 from lesion.studies.curriculum import trials
 from lesion.studies.curriculum.__main__ import main as tabulate
 from lesion.studies.curriculum.arithmetic import ADD, MULTIPLY, Network, split
@@ -17,6 +17,7 @@ from lesion.studies.curriculum.plan import Plan, Settings
 from lesion.studies.curriculum.stack import Stack
 from lesion.studies.curriculum.study import CURRICULUM
 from lesion.studies.curriculum.table import read_rows
+from lesion.studies.docs_table import stored_run
 
 SMOKE = CURRICULUM.presets["smoke"]
 CPU = torch.device("cpu")
@@ -218,20 +219,13 @@ def test_the_verdict_finds_two_planted_halves_of_the_neurons(tmp_path, monkeypat
     assert min(found.selectivity[name] for name in ("addition", "multiplication")) > 0.7
 
 
-def test_a_folder_of_the_first_release_resumes_and_holds_todays_results(tmp_path):
-    stored = Workspace(Path(__file__).parents[1] / "samples" / "curriculum-1", CPU)
-    settings = read_json(stored.root / "run.json")["identity"]["settings"]
-    changes = {"modulus": 7, "width": 4, "sparsities": (0.5,), "seeds": 1, "extra_seeds": 0}
-    today = SMOKE.changed(wirings=("biregular",), **changes)
-    assert today.model_dump(mode="json") == settings
-    results = Results()
-    for _ in range(2):
-        trial = Plan(today, results).trials[-1]
-        results[trial] = stored.result(trial)
-        written = read_json(stored.folder(trial) / "trial.json")["result"]
-        assert results[trial].model_dump(mode="json") == written
+def test_a_folder_of_the_first_release_is_read_and_holds_todays_results(tmp_path):
+    folder = Path(__file__).parents[1] / "samples" / "curriculum-1"
+    _, results = stored_run(folder, find("curriculum"))
+    assert len(results) == 2
+    for trial in results:
         again = trial.run(Workspace(tmp_path, CPU))
-        assert again.curves[0].loss == pytest.approx(written["curves"][0]["loss"], abs=1e-4)
+        assert again.curves[0].loss == pytest.approx(results[trial].curves[0].loss, abs=1e-4)
 
 
 def test_a_run_is_reported_and_its_seeds_join_a_table(

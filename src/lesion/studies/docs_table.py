@@ -2,19 +2,19 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 
 from lesion.atomic import write_atomically
 from lesion.errors import LesionError
 from lesion.report.figures import Chart
 from lesion.report.page import Section, cell
-from lesion.runs.folder import read_json, read_result
+from lesion.runs.folder import digest, read_as, read_json, read_result
 from lesion.runs.table import read_table
-from lesion.runs.trials import RECORD, Results, Workspace
+from lesion.runs.trials import RECORD, Record, Results, Trial
 from lesion.studies.study import Study
 
 
@@ -25,15 +25,25 @@ def stored_run(folder: Path, *studies: Study) -> tuple[Any, Results]:
     if study is None:
         raise LesionError(f"{folder} is not a run of {' or '.join(s.name for s in studies)}")
     settings = study.presets["smoke"].model_validate(identity["settings"])
-    results, workspace = Results(), Workspace(folder, torch.device("cpu"))
+    results, records = Results(), cache(partial(_records, folder))
     while stored := {
-        trial: workspace.result(trial)
+        trial: record.result_of(trial)
         for trial in study.plan(settings, results)
-        if trial not in results and (workspace.folder(trial) / RECORD).exists()
+        if trial not in results and (record := records(type(trial)).get(trial))
     }:
         for trial, result in stored.items():
             results[trial] = result
     return settings, results
+
+
+def _records(folder: Path, kind: type[Trial]) -> dict[Trial, Record]:
+    """By their settings, since a field that is added to a trial changes its folder's name."""
+    found = {}
+    for path in folder.glob(f"trials/{kind.__name__.lower()}-*/{RECORD}"):
+        record = read_as(Record, path)
+        if path.parent.name.endswith(digest([kind.version, record.settings])):
+            found[kind.model_validate(record.settings)] = record
+    return found
 
 
 def table_of(study: Study) -> Callable[[Path, Sequence[Path]], pd.DataFrame]:

@@ -17,7 +17,7 @@ from lesion.errors import LesionError
 from lesion.masks.state import frozen
 from lesion.progress import track
 from lesion.runs.checkpoint import Checkpoint
-from lesion.value import Value, added
+from lesion.value import Value
 
 Metrics = dict[str, int | float]
 # From the model, the step's randomness and the step's number.
@@ -40,8 +40,8 @@ class Training(Value):
     weight_decay: float = Field(default=0, ge=0)
     patience: int | None = None
     good_enough: float | None = None
-    betas: tuple[float, float] = added((0.9, 0.999))
-    keep: Literal["best", "last"] = added("best")
+    betas: tuple[float, float] = (0.9, 0.999)
+    keep: Literal["best", "last"] = "best"
 
     @classmethod
     def annealed(cls, steps: int, learning_rate: float, **more: Any) -> "Training":

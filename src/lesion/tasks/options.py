@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError, field_serializer, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from lesion.errors import LesionError
 from lesion.tasks.columns import require_ours
 from lesion.tasks.template import task_and_template
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 Normalise = Literal["none", "tokens", "characters", "bytes"]
 
@@ -40,18 +40,13 @@ class ItemOptions(Value):
     columns: tuple[tuple[str, str], ...] = ()
     task_column: str | None = None
     items: Count | None = None
-    prompt: tuple[str, ...] = added(())
-    demonstrations: Path | None = added(None)
+    prompt: tuple[str, ...] = ()
+    demonstrations: Path | None = None
 
     @classmethod
     def of(cls, **options: Any) -> Self:
-        """From a user's keywords, so a mistake is a `LesionError`."""
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = first.get("ctx", {}).get("error") or f"{first['loc'][0]}: {first['msg']}"
-            raise LesionError(str(cause)) from error
+        """From a user's keywords."""
+        return cls(**options)
 
     @property
     def wording(self) -> dict[str, Any]:
@@ -91,10 +86,6 @@ class ItemOptions(Value):
         for typed in prompt:
             task_and_template(typed)
         return prompt
-
-    @field_serializer("prompt")
-    def _as_list(self, prompt: tuple[str, ...]) -> list[str]:
-        return list(prompt)
 
     @field_validator("demonstrations")
     @classmethod

@@ -15,7 +15,7 @@ from lesion.tasks.item_file import Reading, Source, read_table, sample
 from lesion.tasks.items import Labelled
 from lesion.tasks.options import ItemOptions
 from lesion.tasks.task_folder import tasks_in
-from lesion.value import Value, added
+from lesion.value import Value
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,7 +31,7 @@ class TaskSpec(Value):
 
     path: Path
     options: ItemOptions = ItemOptions()
-    name: str | None = added(None)
+    name: str | None = None
 
     @classmethod
     def under(cls, path: Path, options: ItemOptions) -> list[TaskSpec]:

@@ -13,7 +13,7 @@ from lesion.masks.patterns import bernoulli, biregular, poor_expander
 from lesion.masks.wiring import Pattern, wiring
 from lesion.models.copies import seeded
 from lesion.studies.networks.decoder import Decoder
-from lesion.value import Value, added
+from lesion.value import Value
 
 ADD, MULTIPLY = 0, 1
 HEADS = 4
@@ -37,9 +37,9 @@ class Network(Value):
     width: int
     wiring: WiringName
     sparsity: float
-    activation: ActivationName = added("relu")
-    initial_scale: float = added(0.02)
-    rescaled: bool = added(False)
+    activation: ActivationName = "relu"
+    initial_scale: float = 0.02
+    rescaled: bool = False
 
     @property
     def label(self) -> str:

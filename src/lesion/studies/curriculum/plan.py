@@ -11,7 +11,7 @@ from lesion.studies.curriculum.arithmetic import HEADS, ActivationName, Network,
 from lesion.studies.curriculum.results import Curves, Graph, Separation
 from lesion.studies.curriculum.trials import Addition, Both, Separate
 from lesion.studies.train import Training
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 R = TypeVar("R")
 
@@ -38,9 +38,9 @@ class Settings(Value):
     frozen_wirings: tuple[WiringName, ...] = ("dense", "biregular", "bernoulli")
     extra_seeds: int = Field(default=15, ge=0)
 
-    activation: ActivationName = added("relu")
-    initial_scale: float = added(0.02, gt=0)
-    rescaled: bool = added(False)
+    activation: ActivationName = "relu"
+    initial_scale: float = Field(default=0.02, gt=0)
+    rescaled: bool = False
 
     first_steps: Count = 30_000
     grokked_at: float = Field(default=LEARNED, ge=0, le=1)
@@ -50,11 +50,11 @@ class Settings(Value):
     batch_size: Count = 256
     learning_rate: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.6, ge=0)
-    fresh_optimiser: bool = added(True)
+    fresh_optimiser: bool = True
     bfloat16: bool = False
-    compiled: bool = added(False)
+    compiled: bool = False
     stack: Count = 15
-    seed_by_seed: bool = added(False)
+    seed_by_seed: bool = False
     verdict_items: int = Field(default=1000, ge=0)
 
     @model_validator(mode="after")

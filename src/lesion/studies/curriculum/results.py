@@ -1,7 +1,7 @@
 """What the curriculum's trials find."""
 
 from lesion.results.records import RelationName, Verdict
-from lesion.value import Value, added
+from lesion.value import Value
 
 
 class Curves(Value):
@@ -13,9 +13,9 @@ class Curves(Value):
     step: tuple[int, ...]
     addition: tuple[float, ...]
     loss: tuple[float, ...]
-    multiplication: tuple[float, ...] = added(())
-    mirror_trained: tuple[float, ...] = added(())
-    mirror_unseen: tuple[float, ...] = added(())
+    multiplication: tuple[float, ...] = ()
+    mirror_trained: tuple[float, ...] = ()
+    mirror_unseen: tuple[float, ...] = ()
 
 
 class Graph(Value):

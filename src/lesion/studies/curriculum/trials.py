@@ -25,7 +25,6 @@ from lesion.studies.curriculum.stack import Stack
 from lesion.studies.networks.decoder import Decoder
 from lesion.studies.train import History, Metrics, Training, load_weights, train
 from lesion.tasks.classify import Classify
-from lesion.value import added
 from lesion.verdict.entry import dissociate
 
 R = TypeVar("R")
@@ -48,8 +47,8 @@ class _Phase(Trial[R]):
     training: Training
     batch_size: int
     bfloat16: bool
-    compiled: bool = added(False)
-    fresh_optimiser: bool = added(True)
+    compiled: bool = False
+    fresh_optimiser: bool = True
 
     def load(self, workspace: Workspace, seed: int) -> Decoder:
         model = self.network.build(seed)

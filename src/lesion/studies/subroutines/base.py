@@ -24,7 +24,7 @@ from lesion.studies.train import (
     train,
 )
 from lesion.tasks.odd_one_out import OddOneOut
-from lesion.value import Value, added
+from lesion.value import Value
 
 _TEMPERATURE = 0.07
 
@@ -35,7 +35,7 @@ class Check(Value):
     step: int
     loss: float
     accuracy: float
-    margin: float | None = added(None)
+    margin: float | None = None
 
 
 class Trained(Value):
@@ -127,7 +127,7 @@ class TrainBase(_Trains[Tested]):
     pretraining: Pretrain | None
     flips: bool
     logit_scale: float
-    modular: bool = added(False)
+    modular: bool = False
 
     @property
     def label(self) -> str:

@@ -30,7 +30,7 @@ from lesion.studies.subroutines.networks import MODULAR, Architecture, seconds_p
 from lesion.studies.subroutines.stimuli import BLOCK, Data
 from lesion.studies.subroutines.together import embedded, search_together
 from lesion.tasks.odd_one_out import Rule
-from lesion.value import Value, added
+from lesion.value import Value
 
 # On the test set of a mask's own subroutine, and on the other's. Empty for the whole rule.
 Sides = dict[Literal["target", "other"], Score]
@@ -168,7 +168,7 @@ class MaskSearch(Trial[R]):
 class FindMask(MaskSearch[Searched]):
     """If a `stack` has made the search, this only names the mask, and is never run."""
 
-    stack: FindMasks | None = added(None)
+    stack: FindMasks | None = None
 
     def run(self, workspace: Workspace) -> Searched:
         frozen = frozen_at(self.network, self.start, workspace)

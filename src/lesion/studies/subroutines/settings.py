@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from lesion.studies.subroutines.networks import MODULAR, VISION_MODELS, shape_of
 from lesion.studies.subroutines.stimuli import BLOCK
-from lesion.value import Count, Value, added
+from lesion.value import Count, Value
 
 Rates = Annotated[tuple[Annotated[float, Field(gt=0)], ...], Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -44,15 +44,15 @@ class Settings(Value):
     initial_scores: tuple[float, ...] = Field(default=(-0.05, 0, 0.05, 0.1), min_length=1)
     starts: tuple[int, ...] = Field(default=(0, -2, -1), min_length=1)
     penalty: float = Field(default=1e-8, ge=0)
-    short_steps: int = added(0, ge=0)
-    short_batch_size: Count = added(64)
-    short_penalty: Annotated[float, Field(ge=0)] | None = added(None)
-    short_check: bool = added(True)
-    race: bool = added(False)
+    short_steps: int = Field(default=0, ge=0)
+    short_batch_size: Count = 64
+    short_penalty: Annotated[float, Field(ge=0)] | None = None
+    short_check: bool = True
+    race: bool = False
     pruned: bool = False
-    half_length: bool = added(False)
-    stacked: bool = added(False)
-    compiled: bool = added(False)
+    half_length: bool = False
+    stacked: bool = False
+    compiled: bool = False
 
     verdict_steps: int = Field(default=60, ge=0)
 
@@ -92,7 +92,7 @@ class Vision(Settings):
     items: Sizes = (40_000, 2_000, 4_000)
     side: int = Field(default=128, ge=32, le=512)
     legible: bool = False
-    matched: bool = added(False)
+    matched: bool = False
     flips: bool = False
     simclr_epochs: Count = 100
     simclr_batch_size: Annotated[int, Field(ge=2)] = 256

@@ -1,24 +1,21 @@
 """The data sets of the study."""
 
 import time
-import warnings
 from functools import cache, lru_cache
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from lesion.atomic import write_atomically
-from lesion.errors import LesionWarning
 from lesion.progress import track
 from lesion.runs.folder import digest
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.networks.encoders import PADDING
 from lesion.studies.stimuli import grammar, scenes
 from lesion.tasks.odd_one_out import BOTH, NEITHER, ONLY_A, ONLY_B, RULES, Kind, OddOneOut, Rule
-from lesion.value import Value, added
+from lesion.value import Value
 
 BLOCK = 32
 SPLITS = grammar.SPLITS
@@ -60,8 +57,8 @@ class Stimuli(Trial[Drawn]):
     count: int
     side: int | None
     legible: bool = False
-    matched: bool = added(False)
-    part: int = added(0)
+    matched: bool = False
+    part: int = 0
 
     @property
     def label(self) -> str:
@@ -88,13 +85,7 @@ class Stimuli(Trial[Drawn]):
 
     def read(self, workspace: Workspace) -> dict[str, Tensor]:
         """Of one part."""
-        path = workspace.folder(self) / "stimuli.safetensors"
-        try:
-            return load_file(path)
-        except (SafetensorError, FileNotFoundError):  # The first release kept no checksums.
-            warnings.warn(f"{path} is damaged, so it is made again", LesionWarning, stacklevel=1)
-            self.run(workspace)
-            return load_file(path)
+        return load_file(workspace.folder(self) / "stimuli.safetensors")
 
     def generate(self, label: str | None = None) -> dict[str, Tensor]:
         """`stimuli` holds images, or indices into the grammar's vocabulary."""
@@ -147,7 +138,7 @@ class Data(Value):
     side: int | None
     separate: bool
     legible: bool = False
-    matched: bool = added(False)
+    matched: bool = False
 
     def stimuli(self, split: str, rule: Rule) -> Stimuli:
         count, own_rule = self.sizes[SPLITS.index(split)], rule if self.separate else None
