@@ -31,6 +31,8 @@ def harm(result: Result, measure: str) -> Drawing:
     lines = max(wrapped(name).count("\n") + 1 for name in result.names)
     height = 0.55 + len(result.names) * (0.1 + 0.1 * lines)
     ends = [v[end] for own in harms.values() for v in own.values() for end in ("low", "high")]
+    if field == "margin_loss":
+        ends += [v for t in result.tasks.values() if t.blind for v in t.blind.random.values()]
     with panels(len(harms), height, _columns(result), name=measure) as drawn:
         for axes, (name, task) in zip(drawn.axes, result.tasks.items(), strict=True):
             interval_bars(axes, {other: harms[name][other] for other in result.names})
