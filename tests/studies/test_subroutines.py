@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from lesion import LesionError, Mask, OddOneOut, Result, Search, read_table
 from lesion.masks.apply import reinitialised
+from lesion.results.composition import Composition
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Results, Workspace
 from lesion.search import frozen_layers
@@ -145,14 +146,19 @@ def test_pretrained_bert_with_a_grid_and_no_resuming_after_it_changed(tmp_path):
         smoke("language", tmp_path / "run", models=str(bert), **flags)
 
 
-def test_a_model_that_learned_its_rule_gets_a_verdict_and_a_relation(tmp_path):
+def test_a_model_that_learned_its_rule_gets_a_verdict_a_relation_and_uses(tmp_path):
     flags = {"items": "1280,32,800", "base_epochs": "3", "base_learning_rates": "2e-3"}
     flags |= {"logit_scale": "4", "base_seeds": "1", "mask_epochs": "1", "mask_items": "64"}
-    sections, _ = smoke("language", tmp_path, verdict_steps="2", **flags)
+    sections, table = smoke("language", tmp_path, verdict_steps="2", **flags)
     (row,) = sections["Our verdict"]["tables"][0]["rows"]
     result = Result.load(tmp_path / "trials" / row[-1] / "run")
     assert row[3:6] == [result.verdict, result.relation("subject", "verb"), "neither"]
     assert row[6:8] == [result.tasks[name].selectivity for name in ("subject", "verb")]
+
+    (composed,) = map(Composition.load, tmp_path.glob("trials/compose-*/run"))
+    shown = {row[2]: row[5] for row in sections["Side by side"]["tables"][0]["rows"]}
+    assert shown == {name: f"1 {composed.uses(name)}" for name in ("subject", "verb")}
+    assert table[~table["trained"]]["use"].isna().all()
 
 
 def test_models_under_the_gate_are_shown_and_left_out(tmp_path):

@@ -19,7 +19,7 @@ _COLUMNS = [
     *("reading", *CELL, "task", "trained", "base_seed", "mask_seed", "setting"),
     *("does_subroutine", "active", "maskable", "d_subnetwork", "d_ablated"),
     *("ablated_target", "ablated_other", "d_random", "paper_d_subnetwork", "paper_d_ablated"),
-    *(*WAYS, "verdict", "relation"),
+    *(*WAYS, "verdict", "relation", "use"),
 ]
 _PIECE = ["model", "task"]
 
@@ -44,8 +44,9 @@ def _updated(path: Path, folders: Sequence[Path]) -> pd.DataFrame:
 
 def _read(path: Path) -> pd.DataFrame:
     try:
-        return pd.read_csv(path, usecols=_COLUMNS)
-    except ValueError as error:
+        # A table from before `compose` has no uses.
+        return pd.DataFrame({"use": None, **pd.read_csv(path)})[_COLUMNS]
+    except (ValueError, KeyError) as error:
         raise LesionError(f"{path} is not a table of a vision or language run") from error
 
 

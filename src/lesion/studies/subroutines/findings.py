@@ -18,7 +18,7 @@ def findings(table: pd.DataFrame) -> list[Section]:
     sections = [
         _readings(published, mended),
         _lengths(table, published, mended),
-        _tally(table, published),
+        _side_by_side(table, published, mended),
         selection.section(table),
         _between_models(table),
     ]
@@ -47,17 +47,26 @@ def _lengths(table: pd.DataFrame, published: Readings, mended: Readings) -> Sect
     return Section(title, text, tables=[Table(columns, rows)])
 
 
-def _tally(table: pd.DataFrame, published: Readings) -> Section | None:
-    judged = table.dropna(subset="verdict").drop_duplicates(["model", "task", "base_seed"])
-    rows = []
-    for (model, family), own in judged.groupby(CELL[:2], sort=False):
-        found = [c[2] for c, r in published.items() if c[:2] == (model, family) and r.supports]
-        counts = (Counter(own[name].dropna()).most_common() for name in ("verdict", "relation"))
-        tallies = (", ".join(f"{n} {name}" for name, n in count) for count in counts)
-        rows.append([model, family, ", ".join(found) or "neither", *tallies])
-    columns = ["model", "task", "found by the published rule", "verdicts", "relations"]
-    text = "What `dissociate` says of the base models, from knockouts of neurons."
-    return Section("Our verdict in brief", text, tables=[Table(columns, rows)]) if rows else None
+def _side_by_side(table: pd.DataFrame, published: Readings, mended: Readings) -> Section | None:
+    judged = table.dropna(subset="verdict").drop_duplicates([*CELL, "task", "base_seed"])
+    rows = [
+        [
+            *(*cell, published[cell].supports, mended[cell].supports),
+            *(_tally(own[name]) for name in ("use", "relation", "verdict")),
+        ]
+        for cell, own in judged.groupby(CELL, sort=False)
+    ]
+    columns = [*CELL, "found: published", "found: mended", "uses", "relations", "verdicts"]
+    text = (
+        "The two readings ask whether a subroutine has weights of its own. `compose` asks of each "
+        "base model whether the whole rule uses that subroutine's neurons, and `dissociate` "
+        "whether the other subroutine shares them."
+    )
+    return Section("Side by side", text, tables=[Table(columns, rows)]) if rows else None
+
+
+def _tally(names: pd.Series) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(names.dropna()).most_common())
 
 
 def _p(value: float) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from lesion.results.settings import Search
 from lesion.runs.trials import Results, Trial
 from lesion.studies.subroutines.base import Pretrain, TrainBase
-from lesion.studies.subroutines.judge import Judge
+from lesion.studies.subroutines.judge import Compose, Composed, Judge
 from lesion.studies.subroutines.masks import (
     SUBROUTINE_RULES,
     Alone,
@@ -77,6 +77,7 @@ class Plan:
         self.prunings: list[tuple[str, FindMask]] = []
         self.measurements: list[Measurement] = []
         self.verdicts: list[tuple[str, Judge]] = []
+        self.compositions: dict[Network, Composed] = {}
         self.data = {task: self._data(task) for task in settings.tasks}
         self._stacked: dict[FindMask, tuple[FindMasks, Searched]] = {}
         for data, model in itertools.product(self.data.values(), settings.models):
@@ -278,6 +279,8 @@ class Plan:
         if settings.verdict_steps:
             judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
             self.verdicts += [(model, done) for done in self._done([judge])]
+            for done in self._done([Compose(**dict(judge))]):
+                self.compositions[trained] = results[done]
 
     @property
     def _first(self) -> tuple[str, str, int, str]:

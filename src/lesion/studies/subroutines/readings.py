@@ -25,6 +25,7 @@ def measurements(plan: Plan) -> list[dict[str, object]]:
         network, searched = found.network, plan.searched(found)
         task, family = network.data.task, family_of(network.data.task)
         subroutine = SUBROUTINES[family]["ab".index(found.rule)]
+        composed = plan.compositions.get(network)
         row: dict[str, object] = {
             "reading": measurement.reading + HALVED * measurement.halved,
             "model": measurement.model,
@@ -40,6 +41,7 @@ def measurements(plan: Plan) -> list[dict[str, object]]:
             "trial": found.key,
             "verdict": judged[network].verdict if network in judged else None,
             "relation": judged[network].relation if network in judged else None,
+            "use": composed.uses[subroutine] if composed else None,
         }
         if measurement.reading == "mended":
             row |= ways({t: plan.searched(t) for t in measurement.grid}, plan.settings.gate)
