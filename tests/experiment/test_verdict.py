@@ -18,6 +18,8 @@ from lesion import (
     masked,
     score,
 )
+from lesion.runs import checkpoint
+from lesion.search import gates
 from lesion.studies.calibration.families import FAMILIES, Specimen
 
 
@@ -209,6 +211,26 @@ def test_a_knockout_is_tested_in_a_wording_that_its_search_never_saw(own_units):
 def test_the_other_methods_find_planted_modules(method):
     result = dissociate(planted(), sign_tasks(), search=Search(method=method, steps=20))
     assert (result.verdict, result.settings.ablation) == ("double", "mean")
+
+
+def test_gates_that_are_cut_short_go_on_from_their_checkpoints(tmp_path, monkeypatch):
+    model, tasks = planted(entangled=True), sign_tasks(items=200)
+    options = {"search": Search(method="hard-concrete", steps=8), "mask_seeds": 2}
+    unbroken, steps, gradient = dissociate(model, tasks, **options), [], gates.gate_gradient
+
+    def counted(*arguments):
+        steps.append(None)
+        if len(steps) == 12:
+            raise KeyboardInterrupt
+        return gradient(*arguments)
+
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(gates, "gate_gradient", counted)
+    with pytest.raises(KeyboardInterrupt):
+        dissociate(model, tasks, out=tmp_path, **options)
+    resumed = dissociate(model, tasks, out=tmp_path, **options)
+    assert len(steps) == 4 * 8 + 1
+    assert resumed.summary["tasks"] == unbroken.summary["tasks"]
 
 
 def test_keep_takes_as_many_units_as_do_the_task_alone():

@@ -77,7 +77,9 @@ def test_a_student_of_the_nearly_linear_encoding_is_not_resumed():
     assert trial.key != f"student-{digest([1, trial.model_dump(mode='json')])}"
 
 
-def test_a_study_names_what_changed_in_its_model(tmp_path, saved_model):
+def test_a_study_names_what_changed_in_its_model(tmp_path, saved_model, monkeypatch):
+    # The tiny tokenizer can spell no other verbs.
+    monkeypatch.setattr("lesion.studies.stimuli.nesting._MAIN_VERBS", (("is", "are"),))
     model, out = shutil.copytree(saved_model, tmp_path / "model"), tmp_path / "run"
     chosen = runner.configure(find("nesting"), "smoke", flags={"model": str(model)})
 

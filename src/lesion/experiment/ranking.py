@@ -170,11 +170,22 @@ class Rank(Trial[Ranked]):
         loaded = subject.load(workspace.device)
         intact, rows = workspace.result(self.survey).yardstick(loaded).intact, loaded.folds.rows
         goal = Knockout if self.objective == "knockout" else Keep
-        for fold in range(loaded.folds.count):
+        paths = [workspace.folder(self) / f".fold-{n}" for n in range(loaded.folds.count)]
+        for fold, path in enumerate(paths):
             objective = goal(loaded.pool, intact, rows[loaded.folds.fold[rows] != fold])
             seed = subject.dealing.seed * loaded.folds.count + fold
-            found = search(loaded.model, subject.layout, objective, settings, seed, means=means)
+            found = search(
+                loaded.model,
+                subject.layout,
+                objective,
+                settings,
+                seed,
+                means=means,
+                checkpoint=path,
+            )
             yield found.scores.float().numpy(force=True)
+        for path in paths:
+            path.unlink(missing_ok=True)
 
 
 def _size_for(

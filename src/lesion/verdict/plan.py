@@ -14,7 +14,7 @@ from lesion.experiment.examples import Illustrate, Say
 from lesion.experiment.experiment import BOTH_LOOKS, CURVE, FIRST_LOOK, Ask, Experiment
 from lesion.experiment.measures import Measured
 from lesion.experiment.pairs import Pairs, first_choices, own_cells
-from lesion.experiment.skill import Skill, by_site
+from lesion.experiment.skill import Skill
 from lesion.experiment.wording import general_cautions
 from lesion.masks.mask import Mask
 from lesion.masks.select import overlap
@@ -226,7 +226,7 @@ class Verdict:
         return records.SavedMask(
             best=0,
             size=self.masks[skill][0].removed,
-            by_site=by_site(self.masks[skill][0]),
+            by_site={site: int((~kept).sum()) for site, kept in self.masks[skill][0].items()},
             overlap_of_seeds=records.Overlap(**overlap(self.masks[skill])),
             damage=_damages(unseen),
             accuracy=_accuracies(found),
