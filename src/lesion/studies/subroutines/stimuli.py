@@ -77,7 +77,7 @@ class Stimuli(Trial[Drawn]):
         return Drawn()
 
     def rehearse(self, device: torch.device) -> tuple[Drawn, float]:
-        sample = self.changed(split="test", rule=self.rule and "both", count=BLOCK)
+        sample = self.changed(split="test", rule=self.rule and "both", count=BLOCK, part=0)
         return Drawn(), self.count / BLOCK * _seconds(sample)
 
     def load(self, workspace: Workspace) -> dict[str, Tensor]:
