@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from lesion.report.figures import GroupedBars, grouped_bars
 from lesion.report.page import Section, Summary, Table
 from lesion.results.records import RelationName
 from lesion.runs.trials import Trial
@@ -47,15 +48,15 @@ def on_cases(cases: Mapping[Trial, Any]) -> Summary:
     notes = [left_out] * ([] in by_trial)
     if not rows:
         return Summary("No case has an answer.", [], [], notes)
-    table = marked(pd.DataFrame(rows))
+    table = pd.DataFrame(rows)
     rates = (
         f"{truth.capitalize()}: right {rate(own['right'])}, wrong {rate(own['wrong'])}."
-        for truth, own in _by_truth(table)
+        for truth, own in _by_truth(_marked(table))
     )
     return Summary(" ".join(rates), rows, findings(table), notes)
 
 
-def marked(table: pd.DataFrame) -> pd.DataFrame:
+def _marked(table: pd.DataFrame) -> pd.DataFrame:
     """With the columns "right" and "wrong". A refusal is neither, and counts against both rates."""
     answers = list(zip(table["truth"], table["reported"], strict=True))
     return table.assign(
@@ -64,9 +65,16 @@ def marked(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def figure(table: pd.DataFrame) -> GroupedBars:
+    truths = dict(_by_truth(_marked(table)))
+    shares = {mark: [own[mark].mean() for own in truths.values()] for mark in ("right", "wrong")}
+    labels = [f"{truth} ({len(own)})" for truth, own in truths.items()]
+    return grouped_bars(labels, shares, "share of cases")
+
+
 def findings(table: pd.DataFrame) -> list[Section]:
     of_pairs = table["truth"].isin(get_args(Truth))
-    pairs, parts = table[of_pairs], table[~of_pairs]
+    pairs, parts = _marked(table[of_pairs]), _marked(table[~of_pairs])
     sections = {
         "True relation against reported relation": (
             "Real skills of different kinds are unrelated. One skill is put in two wordings, or "

@@ -42,11 +42,11 @@ def on_networks(networks: Mapping[Examine, Examined]) -> Summary:
         f"{rate(first['false_positive'])}, power {rate(first['found'])}, "
         f"coverage {rate(first['covered'])}."
     )
-    return Summary(
-        headline,
-        rows,
-        [_rates(table), _by_family(table), _relations(table), _subnetwork_test(table)],
-    )
+    return Summary(headline, rows, findings(table))
+
+
+def findings(table: pd.DataFrame) -> list[Section]:
+    return [_rates(table), _by_family(table), _relations(table), _subnetwork_test(table)]
 
 
 def rate(flags: pd.Series, with_interval: bool = False) -> str | None:
