@@ -1,6 +1,7 @@
 import re
 from collections import Counter
 from itertools import combinations
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -14,6 +15,7 @@ from lesion.runs.compute import Compute
 from lesion.runs.trials import Results
 from lesion.studies import runner
 from lesion.studies.answers import Pair, Parts, pairs_of
+from lesion.studies.calibration.__main__ import main
 from lesion.studies.calibration.cases import Divided, PlantedComposite, PlantedPair, Worded
 from lesion.studies.calibration.composed import composed_network
 from lesion.studies.calibration.families import FAMILIES, Specimen
@@ -174,3 +176,12 @@ def test_rates_count_a_refusal_and_a_reversal_and_leave_out_what_was_never_plant
     assert re.findall(r"\d/\d", summary.headline) == ["1/3", "1/3", "0/2", "0/2", "0/1", "0/1"]
     assert summary.notes == ["Cases left out because their planting never took: 2."]
     assert summary.table[-1]["reported"] == "at chance"
+
+
+def test_the_page_s_counts_and_figure_come_from_its_table(tmp_path, capsys):
+    page, table = Path(__file__).parents[2] / "docs" / "calibration.md", tmp_path / "table.csv"
+    table.write_bytes(page.with_suffix(".csv").read_bytes())
+    main([str(table)])
+    counts = re.search(r"unrelated skills +all((?: +\d+){5})", capsys.readouterr().out)[1].split()
+    assert " | ".join(counts) in page.read_text("utf-8").replace("*", "")
+    assert "planted one way" in table.with_suffix(".svg").read_text("utf-8")

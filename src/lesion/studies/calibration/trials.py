@@ -140,7 +140,7 @@ class Examine(Trial[Examined]):
 
 
 def _true_selectivities(specimen: Specimen, result: Result) -> list[float]:
-    """What the intervals estimate, measured on many fresh items with their own twins."""
+    """Those of the saved masks on fresh items: what the intervals estimate, unless they grew."""
     tasks = specimen.tasks(_FRESH_ITEMS)
     by_fold = [
         evaluate(
