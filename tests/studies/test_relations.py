@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 import tiny
@@ -9,6 +11,8 @@ from lesion.studies import runner
 from lesion.studies.relations import agreement, composites
 from lesion.studies.relations.overlap import by_t_test
 from lesion.studies.stimuli.agreement import CONTROL, KINDS, agreement_tasks
+
+DOCS = Path(__file__).parents[2] / "docs" / "studies"
 
 
 def test_each_agreement_task_has_enough_groups_and_both_answers_in_each():
@@ -48,6 +52,17 @@ def test_a_pair_is_sorted_by_its_kinds_and_has_the_larger_crossing():
     rows = agreement.findings(table)[0].tables[0].rows
     assert [row[1] for row in rows] == [agreement.SAME, agreement.OTHER, agreement.UNRELATED]
     assert rows[0][2:5] == [0.5, 0.25, 0.4]
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [(agreement, "agreement"), (composites, "composition")]
+)
+def test_a_page_s_figure_is_drawn_from_its_table_alone(module, name, tmp_path, capsys):
+    table = tmp_path / "table.csv"
+    table.write_bytes((DOCS / f"{name}.csv").read_bytes())
+    module.main([str(table)])
+    assert "pythia-70m" in table.with_suffix(".svg").read_text("utf-8")
+    assert "openai-community/gpt2" in capsys.readouterr().out
 
 
 @pytest.mark.real
