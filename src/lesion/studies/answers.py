@@ -92,7 +92,9 @@ def parts_of(model: nn.Module, composite: Task, parts: Mapping[str, Task], seed:
 def seconds_for(model: PinnedModel, device: torch.device, tasks: int, items: int) -> float:
     """For a dry run: the rough time of one run on so many tasks of short prompts."""
     network, tokenizer = model.load(device)
-    task, started = Pairs(skill_items("country", 0, 8, 0), tokenizer), time.monotonic()
+    task = Pairs(skill_items("country", 0, 32, 0), tokenizer)
+    score(network, task)  # The first pass also checks the model.
+    started = time.monotonic()
     score(network, task)
     each = (time.monotonic() - started) / len(task)
     return each * items * tasks * (_PASSES_PER_RANKING + tasks)
