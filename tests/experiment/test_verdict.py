@@ -103,6 +103,20 @@ def test_a_skill_that_builds_on_another_is_nested():
     assert (relation.relation, relation.dependent) == ("nested", "b")
 
 
+def test_the_sparing_knockouts_that_decide_a_relation_are_in_the_result():
+    """Four strong neurons carry both factors, and eight weak ones each factor alone."""
+    both, own = planted(entangled=True, copies=1), planted()
+    model = nn.Sequential(nn.Linear(2, 20, bias=False), nn.ReLU(), nn.Linear(20, 4, bias=False))
+    model[0].weight.data = torch.cat([both[0].weight, own[0].weight])
+    model[2].weight.data = torch.cat([2 * both[2].weight, own[2].weight], dim=1)
+    result = dissociate(model, sign_tasks())
+    (relation,) = result.relations
+    assert relation.relation == "overlapping"
+    for name, other in ("ab", "ba"):
+        assert relation.sparing[name].own["low"] > 0.25 > relation.sparing[name].other["high"]
+        assert result.tasks[name].margin_loss[other]["low"] > 0.25
+
+
 def test_a_knockout_that_does_nothing_gives_no_verdict():
     result = dissociate(planted(copies=16), sign_tasks(), size=1)
     assert result.verdict == "inconclusive"
@@ -311,3 +325,23 @@ def test_cuda_repeats_and_agrees_with_the_cpu(unit):
     first, second = (dissociate(planted().cuda(), sign_tasks(), unit=unit) for _ in range(2))
     assert first.summary["tasks"] == second.summary["tasks"]
     assert first.verdict == on_cpu.verdict
+
+
+def test_a_margin_that_is_mostly_negative_is_measured_against_the_twins_floor():
+    """One item in three is right, among twenty classes."""
+    inputs = torch.randn(400, 2).sign() * torch.tensor([1.0, 1, 3]).repeat(134)[:400, None]
+    inputs += 0.01 * torch.randn(400, 2)
+
+    def task(factor):
+        def logits(output):
+            rivals = output.new_full((len(output), 18), 8.0)
+            return torch.cat([output[:, 2 * factor : 2 * factor + 2], rivals], dim=1)
+
+        return Classify(inputs, inputs[:, factor] > 0, logits=logits, groups=range(400))
+
+    tasks = {"a": task(0), "b": task(1)}
+    for own in tasks.values():
+        own.__class__ = type("Unweighted", (Classify,), {"answers": None})
+    result = dissociate(planted(), tasks)
+    assert result.baselines["a"].margin < 0
+    assert 0.3 < result.ablations["mean"].margin_loss["a"]["mean"] < 0.7

@@ -65,10 +65,11 @@ class Cell(Trial[Measured]):
         kept = self.survey.barred(workspace) if starts else np.zeros(0, dtype=int)
         units, pieces = [np.append(own, kept) for own in self.units.by_fold], []
         read = with_first_choices if self.first_choices else margins_of
+        lower = 0 if bench.twinned else workspace.result(self.survey).held_floor
         with bench.running():
             for batch, gates in bench.batches(loaded.folds.by_fold(rows), units):
                 found = batch.without(gates, read) if self.action == "out" else batch.only(gates)
-                pieces.append(Measured.of(batch.rows, found, batch.floor))
+                pieces.append(Measured.of(batch.rows, found, batch.floor + lower))
         measured = Measured.joined(pieces)
         loaded.pool.require_finite(measured.spread(len(loaded.pool)), rows)
         return measured

@@ -10,6 +10,7 @@ from lesion.experiment.experiment import BOTH_LOOKS, CURVE, Ask, Experiment
 from lesion.experiment.judge import Blow, Judged, Side, judge
 from lesion.experiment.measures import Measured
 from lesion.experiment.skill import Skill, Tested
+from lesion.results.records import Sparing
 from lesion.search.effects import likeness
 from lesion.stats.bootstrap import Interval
 
@@ -112,6 +113,17 @@ class Pairs:
             blind = replace(self._blow(self.own[skill], sought.blind), random=random)
         sparing = sought.sparing and self._blow(*sought.sparing)
         return Side(skill.name, blind, sparing, skill.surveyed.one_way, by_heads(skill, other))
+
+    def sparing(self, one: Skill, other: Skill) -> dict[str, Sparing]:
+        """The sparing knockouts that were tried in a pair, by task."""
+        tried = {a.name: self.sought[a, b].sparing for a, b in ((one, other), (other, one))}
+        return {
+            name: Sparing(
+                sizes=asks[0].units.sizes, own=self.loss(asks[0]), other=self.loss(asks[1])
+            )
+            for name, asks in tried.items()
+            if asks
+        }
 
     def _blow(self, own: Ask, other: Ask) -> Blow:
         loss = self.loss(other)

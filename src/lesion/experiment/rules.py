@@ -47,8 +47,12 @@ class Rules(Value):
     knocks_out: float = _rule(
         0.75,
         "Unless its size is given, a knockout is as many of a task's top units as take {:.0%} of "
-        "its margin in the other folds. The last of a margin yields to any disturbance. A "
-        "verdict's saved mask has means and no twins, and is doubled until its damage is as large.",
+        "its margin in the other folds. The last of a margin yields to any disturbance.",
+    )
+    gone: float = _rule(
+        0.97,
+        "A verdict's saved mask has means and no twins. It is doubled until its damage is as large "
+        "as that, or {:.0%} of the margin is gone.",
     )
     enough: float = _rule(
         0.8,

@@ -39,13 +39,15 @@ ROUNDING = 0.02
 class Surveyed(Value):
     """`no_skill` says why there is nothing to remove, and `no_twins` why twins can't stand in.
 
-    `twins` has the floors of some items, and margins count up to `limit`.
+    `twins` has the floors of some items, `held_floor` is the floor under means or zeros, and
+    margins count up to `limit`.
     """
 
     intact: Measured
     twins: Measured | None = None
     stand_in: StandIn
     limit: float
+    held_floor: float = 0
     items_per_batch: int
     no_skill: str | None = None
     no_twins: str | None = None
@@ -159,7 +161,9 @@ def _with_twins(found: Surveyed, loaded: Loaded, bench: Bench) -> Surveyed:
     swing = yardstick.swing(twins)
     whole = yardstick.swing(twins.changed(floor=[0.0] * len(rows)))["mean"]
     if swing["low"] > 0 and swing["mean"] >= loaded.dealing.rules.twin_swing * whole:
-        return twinned
+        # Against any other token a margin may be near zero, or below it, in the intact model.
+        weak = whole < loaded.dealing.rules.twin_swing
+        return twinned.changed(held_floor=float(floor.mean()) if weak else 0)
     return found.changed(no_twins="its answers stay right on the other items' inputs")
 
 

@@ -7,6 +7,8 @@ from lesion.experiment.skill import Skill, Tested
 from lesion.masks.unit import plural
 from lesion.results.settings import Settings
 
+# A kind of unit is named if it has this share of a knockout's effect.
+_NAMED = 0.1
 _WEAK_CHOICES = {
     "weight": (
         "Weight masks can separate two skills that share every neuron, by cutting the connections "
@@ -25,10 +27,9 @@ def listed(words: Sequence[str]) -> str:
 
 
 def units_of(skills: Iterable[Skill]) -> str:
-    """The kinds of unit that these skills' knockouts hold, such as "heads"."""
-    return plural(
-        "+".join(sorted({kind for skill in skills for kind in skill.kinds}, reverse=True))
-    )
+    """The kinds of unit in which these skills' knockouts lie, such as "heads"."""
+    kinds = {kind for skill in skills for kind, share in skill.kinds.items() if share >= _NAMED}
+    return plural("+".join(sorted(kinds, reverse=True)))
 
 
 def general_cautions(checked: Checked, tasks: Iterable[Tested]) -> Iterator[str]:

@@ -232,6 +232,14 @@ class TaskResult(Value):
         return self.top(size)
 
 
+class Sparing(Value):
+    """A knockout found with the other task in view: its `own` loss of margin, and the `other`'s."""
+
+    sizes: list[int]
+    own: Interval
+    other: Interval
+
+
 class Relation(Value):
     """How two `tasks` relate. If they are nested, `dependent` needs the other's units too.
 
@@ -243,6 +251,8 @@ class Relation(Value):
     sentence: str
     dependent: str | None
     reasons: list[str]
+    # By task, where its blind knockout didn't spare the other.
+    sparing: dict[str, Sparing] = {}  # noqa: RUF012
 
 
 class OwnError(Value):

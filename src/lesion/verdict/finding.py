@@ -26,7 +26,7 @@ _SENTENCES = {
 
 
 def relations(
-    tasks: Mapping[str, Skill], judged: Mapping[Way, Judged], rules: Rules
+    tasks: Mapping[str, Skill], judged: Mapping[Way, Judged], pairs: Pairs
 ) -> list[records.Relation]:
     """Without anything `judged`, the masks were given."""
 
@@ -42,6 +42,7 @@ def relations(
             sentence=sentence.replace("it is", "It is", found.relation == "unclear") + ".",
             dependent=found.dependent,
             reasons=list(found.reasons),
+            sparing=pairs.sparing(one, other) if judged else {},
         )
 
     return [relation(*pair) for pair in combinations(tasks.values(), 2)]
@@ -75,7 +76,7 @@ def verdict_from_losses(
         (a, b): judge((side(a, b), side(b, a)), pairs.likeness(a, b), rules) for a, b in judged
     }
     tasks = {skill.name: skill for skill in losses}
-    return verdict_of(list(tasks), relations(tasks, again, rules))
+    return verdict_of(list(tasks), relations(tasks, again, pairs))
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,14 @@ class Finding:
                     yield name, f"{where} {loss['mean']:z.2f} of the margin, and its own {own:z.2f}"
 
     def cautions(self) -> Iterator[str]:
+        for pair in (pair for pair in self.pairs if pair.relation == "separate"):
+            for name, sparing in pair.sparing.items():
+                (other,) = set(pair.tasks) - {name}
+                yield (
+                    f"The blind knockout of {name} also harms {other}, through heads that both "
+                    f"need. They are separate since other units take {sparing.own['mean']:.2f} "
+                    f"of the margin of {name}, and {sparing.other['mean']:z.2f} of that of {other}."
+                )
         for name, how in self._not_carried_over():
             yield (
                 f"The knockout of {name} doesn't carry over: {how}. It may remove words, not the "

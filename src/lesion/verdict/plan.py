@@ -118,7 +118,7 @@ class Verdict:
 
     def result(self) -> Result:
         tasks = {skill.name: self._task(skill) for skill in self.skills}
-        relations = finding.relations(self.tasks, self.judged, self.rules)
+        relations = finding.relations(self.tasks, self.judged, self.pairs)
         verdict = finding.verdict_of(list(self.tasks), relations)
         ablations = {str(s): self._ablation(s, verdict) for s in self._stand_ins}
         found = finding.Finding(self.tasks, tasks, relations, ablations, self.rules)

@@ -15,29 +15,29 @@ _NEARLY_ALL = 0.99
 
 
 def saved_units(experiment: Experiment, skills: Sequence[Skill]) -> dict[Skill, Units]:
-    """Each knockout, grown until the task is near chance on the folds that don't test the first."""
-    aim, grows = (
-        experiment.rules.knocks_out,
-        [s for s in skills if s.rank.sized and not s.rank.size],
-    )
-    damage: dict[Skill, dict[Units, float]] = {skill: {} for skill in grows}
+    """Each knockout, grown until the skill is gone on the folds that don't test the first."""
+    rules, grows = experiment.rules, [s for s in skills if s.rank.sized and not s.rank.size]
+    # For each set of units, how far it gets towards the nearer of the two aims.
+    progress: dict[Skill, dict[Units, float]] = {skill: {} for skill in grows}
     for factor in _GROWTH:
         asks = {
             skill: Ask(skill, _grown(skill, factor), CURVE, stand_in=_held(skill))
-            for skill, tried in damage.items()
-            if max(tried.values(), default=0) < aim
+            for skill, tried in progress.items()
+            if max(tried.values(), default=0) < 1
         }
         experiment.measure("saved masks", asks.values())
         for skill, ask in asks.items():
             found = experiment[ask].among(skill.loaded.folds.fold != 0)
-            damage[skill][ask.units] = skill.yardstick.damage(found)["mean"]
+            damage, loss = skill.yardstick.damage(found), skill.yardstick.loss(found)
+            shares = damage["mean"] / rules.knocks_out, loss["mean"] / rules.gone
+            progress[skill][ask.units] = max(shares)
 
     def smallest(tried: dict[Units, float]) -> Units:
         """Where none gets there, a larger mask must gain much to be worth its other harms."""
-        enough = aim if (most := max(tried.values())) >= aim else aim * most
+        enough = 1 if (most := max(tried.values())) >= 1 else rules.knocks_out * most
         return next(units for units, done in tried.items() if done >= enough)
 
-    return {s: smallest(damage[s]) if s in damage else s.knockout for s in skills}
+    return {s: smallest(progress[s]) if s in progress else s.knockout for s in skills}
 
 
 def _held(skill: Skill) -> StandIn:
