@@ -140,17 +140,17 @@ class Examine(Trial[Examined]):
 
 
 def _true_selectivities(specimen: Specimen, result: Result) -> list[float]:
-    """Those of the saved masks on fresh items: what the intervals estimate, unless they grew."""
+    """What the intervals estimate: the first fold's ranking, at each fold's size, on fresh items."""
     tasks = specimen.tasks(_FRESH_ITEMS)
     by_fold = [
         evaluate(
             specimen.network,
             tasks,
-            dict(zip(result.seed_masks, masks, strict=True)),
+            {name: task.mask(task.sizes[fold]) for name, task in result.tasks.items()},
             ablation=result.settings.ablation,
             progress=False,
         )
-        for masks in zip(*result.seed_masks.values(), strict=True)
+        for fold in range(result.settings.mask_seeds)
     ]
     return [
         float(np.mean([fold.tasks[name].selectivity["mean"] for fold in by_fold]))
