@@ -99,9 +99,9 @@ def once(monkeypatch, tmp_path):
 def test_a_killed_run_takes_its_workers_along_and_resumes(
     saved, unbroken, tmp_path, fork, once, lesion_cli
 ):
-    folder, hanging = tmp_path / "run", once("sparing", lambda: time.sleep(600))
+    folder, hanging = tmp_path / "run", once("rank", lambda: time.sleep(600))
     process = fork(main, command(saved, folder, "--workers", 2))
-    wait_until(lambda: hanging.exists() and len([*folder.glob("trials/sparing*/trial.json")]) == 3)
+    wait_until(lambda: hanging.exists() and len([*folder.glob("trials/rank*/trial.json")]) == 1)
     assert "in use" in lesion_cli(*command(saved, folder))[2]
     workers = [child.pid for child in psutil.Process(process.pid).children()]
     assert len(workers) == 2
@@ -129,8 +129,8 @@ def test_a_dask_cluster_loses_a_worker_and_then_its_scheduler(
     distributed = pytest.importorskip("distributed")
     folder, file = tmp_path / "run", tmp_path / "scheduler.json"
     scheduler = fork(serve, partial(distributed.Scheduler, port=0), file)
-    once("sparing", lambda: os.kill(os.getpid(), signal.SIGKILL))
-    once("shuffled", lambda: os.kill(scheduler.pid, signal.SIGKILL))
+    once("rank", lambda: os.kill(os.getpid(), signal.SIGKILL))
+    once("cell", lambda: os.kill(scheduler.pid, signal.SIGKILL))
     wait_until(lambda: file.exists() and file.read_text().strip().endswith("}"))
     workers = [fork(serve, partial(distributed.Worker, nthreads=1), file) for _ in range(2)]
 
@@ -140,7 +140,7 @@ def test_a_dask_cluster_loses_a_worker_and_then_its_scheduler(
     assert (status, [record for record in caplog.records if record.exc_info]) == (2, [])
     assert error.splitlines()[-1].startswith("error: lost the Dask scheduler")
     assert -signal.SIGKILL in [worker.exitcode for worker in workers]
-    assert len([*folder.glob("trials/sparing*/trial.json")]) == 4
+    assert len([*folder.glob("trials/rank*/trial.json")]) == 2
 
     assert lesion_cli(*command(saved, folder, "--workers", 1))[0] == 0
     assert outcome(folder) == unbroken
