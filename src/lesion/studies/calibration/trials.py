@@ -140,7 +140,7 @@ class Examine(Trial[Examined]):
 
 
 def _true_selectivities(specimen: Specimen, result: Result) -> list[float]:
-    """What the intervals estimate: the first fold's ranking, at each fold's size, on fresh items."""
+    """What the intervals estimate: knockouts of each fold's size, on fresh items."""
     tasks = specimen.tasks(_FRESH_ITEMS)
     by_fold = [
         evaluate(
