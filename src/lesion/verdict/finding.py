@@ -35,7 +35,7 @@ def relations(
         names = sorted([one.name, other.name], key=lambda name: name != found.dependent)
         units = units_of([one, other] if judged else filter(lambda s: s.given, tasks.values()))
         sentence = _SENTENCES[found.relation].format(*names, units=units)
-        sentence += ", apart from some heads that both need" * found.common_heads
+        sentence += ", though both also need some of the same heads" * found.common_heads
         return records.Relation(
             tasks=[one.name, other.name],
             relation=found.relation,
