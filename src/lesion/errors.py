@@ -1,7 +1,7 @@
 """What the library raises and warns when the cause lies in its input."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class LesionError(ValueError):
@@ -28,3 +28,12 @@ class LesionWarning(UserWarning):
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The few valid names most like `name`, ready for an error message."""
     return ", ".join(map(repr, difflib.get_close_matches(name, list(valid), n=3, cutoff=0)))
+
+
+def listed(words: Sequence[str]) -> str:
+    """As a sentence lists them.
+
+    >>> listed(["a", "b", "c"])
+    'a, b and c'
+    """
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -75,15 +75,8 @@ def compose(
     >>> compose(model, tasks["skill 0"], {"decoy": tasks["skill 1"]}).uses("decoy")
     'unused'
     """
-    search = search or Search()
-    settings = Settings(
-        unit=unit or "neuron",
-        ablation=ablation or ("twin" if search.method == "auto" else "mean"),
-        objective=objective,
-        size=size,
-        seed=seed,
-        mask_seeds=mask_seeds,
-        search=search,
+    settings = Settings.chosen(
+        unit, ablation, search, objective=objective, size=size, seed=seed, mask_seeds=mask_seeds
     )
     given: Any = {"composite": composite} if isinstance(composite, Task) else [composite]
     whole = named_tasks(given, model, revision, {} if isinstance(given, Mapping) else reading)

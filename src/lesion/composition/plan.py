@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from lesion.composition.judge import Evidence, is_specific, use_of
-from lesion.errors import LesionError
+from lesion.errors import LesionError, listed
 from lesion.experiment.cell import Units
 from lesion.experiment.curves import curve_cells, curve_points
 from lesion.experiment.experiment import BOTH_LOOKS, FIRST_LOOK, Ask, Checked, Experiment
 from lesion.experiment.judge import Blow, flaw
 from lesion.experiment.pairs import Pairs, own_cells
 from lesion.experiment.skill import Skill, Tested
-from lesion.experiment.wording import general_cautions, listed, units_of
+from lesion.experiment.wording import general_cautions, units_of
 from lesion.results import records
 from lesion.results.composition import Composition
 from lesion.results.units import unit_table

@@ -1,7 +1,8 @@
 """What several kinds of result say alike."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
+from lesion.errors import listed
 from lesion.experiment.experiment import Checked
 from lesion.experiment.skill import Skill, Tested
 from lesion.masks.unit import plural
@@ -16,14 +17,6 @@ _WEAK_CHOICES = {
     ),
     "magnitude": "Magnitude never sees the tasks, so it is only a baseline.",
 }
-
-
-def listed(words: Sequence[str]) -> str:
-    """
-    >>> listed(["a", "b", "c"])
-    'a, b and c'
-    """
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def units_of(skills: Iterable[Skill]) -> str:

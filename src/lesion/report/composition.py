@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from lesion.errors import listed
 from lesion.report import sections
 from lesion.report.canvas import COLOURS, PAGE, Drawing, panels, wrapped
 from lesion.report.page import Page, Section, Table
 from lesion.report.sections import tabled
-from lesion.report.words import by_kind, counted, listed, noun, paragraphs
+from lesion.report.words import by_kind, counted, noun, paragraphs
 from lesion.results.composition import Composition
 from lesion.results.records import Part
 

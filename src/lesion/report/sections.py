@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from lesion.errors import listed
 from lesion.report import references
 from lesion.report.canvas import Drawing, colour, marker, panels, wrapped
 from lesion.report.commands import Run, repeating
 from lesion.report.figures import Line, plot_line
 from lesion.report.page import Methods, Page, Section, Table, key_values
-from lesion.report.words import STAND_INS, listed, noun, plural, warnings_of
+from lesion.report.words import STAND_INS, noun, plural, warnings_of
 from lesion.results.records import Baseline, CurvePoint
 
 # With more tasks than this, a table has fewer rows for each, and bars give way to a matrix.

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lesion.errors import listed
 from lesion.report.tables import Table, cell
 from lesion.results.stored import Stored
 
@@ -13,14 +14,6 @@ STAND_INS = {
     "mean": "its mean value",
     "zero": "the value zero",
 }
-
-
-def listed(names: Sequence[str]) -> str:
-    """
-    >>> listed(["a", "b", "c"])
-    'a, b and c'
-    """
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def first_few(names: Sequence[str], most: int, joint: str = ", ") -> str:

@@ -1,6 +1,6 @@
 """The settings of a run. The command line checks these before it imports torch."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -51,9 +51,6 @@ class Search(Value):
     sharpness: tuple[Positive, Positive] = (3.0, 60.0)
 
 
-DEFAULT_SEARCH = Search()
-
-
 class Settings(Value):
     """`dissociate` explains each of these."""
 
@@ -62,8 +59,17 @@ class Settings(Value):
     size: int | float | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
     mask_seeds: int = Field(default=3, ge=2)
-    search: Search = DEFAULT_SEARCH
+    search: Search = Search()
     ablation: StandIn = "zero"
+
+    @classmethod
+    def chosen(
+        cls, unit: RunUnit | None, ablation: StandIn | None, search: Search | None, **fields: Any
+    ) -> Self:
+        """From a caller's keywords. The other methods work against means, and so take those."""
+        search = search or Search()
+        ablation = ablation or ("twin" if search.method == "auto" else "mean")
+        return cls(unit=unit or "neuron", ablation=ablation, search=search, **fields)
 
 
 class MapSettings(Value):

@@ -109,15 +109,8 @@ def dissociate(
     >>> dissociate(model, tasks).relation("skill 0", "skill 1")
     'separate'
     """
-    search = search or Search()
-    settings = Settings(
-        unit=unit or "neuron",
-        ablation=ablation or ("twin" if search.method == "auto" else "mean"),
-        objective=objective,
-        size=size,
-        seed=seed,
-        mask_seeds=mask_seeds,
-        search=search,
+    settings = Settings.chosen(
+        unit, ablation, search, objective=objective, size=size, seed=seed, mask_seeds=mask_seeds
     )
     place = Place(
         include, sites, out, Compute(workers=workers, cluster=cluster, device=device), progress

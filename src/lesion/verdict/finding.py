@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from lesion.errors import listed
 from lesion.experiment.judge import Blow, Judged, Side, judge
 from lesion.experiment.pairs import Pairs, Way, by_heads
 from lesion.experiment.rules import Rules
 from lesion.experiment.skill import Skill
-from lesion.experiment.wording import listed, units_of
+from lesion.experiment.wording import units_of
 from lesion.results import records
 from lesion.stats.bootstrap import Interval
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from lesion.errors import listed
 from lesion.report import sections
 from lesion.report.page import Section, Table
 from lesion.report.sections import FEW_TASKS, tabled
 from lesion.report.verdict import figures
-from lesion.report.words import listed, noun
+from lesion.report.words import noun
 from lesion.results.verdict import Result
 
 

@@ -1,12 +1,13 @@
 """The report of a verdict: what was found, and the evidence for it."""
 
+from lesion.errors import listed
 from lesion.report import sections
 from lesion.report.page import Page, Section, Table
 from lesion.report.sections import tabled
 from lesion.report.verdict import details, figures
 from lesion.report.verdict.text import as_text as as_text
 from lesion.report.verdict.text import brief, disagreement, overview
-from lesion.report.words import by_kind, listed, noun, warnings_of
+from lesion.report.words import by_kind, noun, warnings_of
 from lesion.results.verdict import Result
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from lesion.errors import listed
 from lesion.report.sections import about_margins, stand_ins
 from lesion.report.tables import Table, cell
-from lesion.report.words import counted, first_few, labels_of, listed, noun, paragraphs, plural
+from lesion.report.words import counted, first_few, labels_of, noun, paragraphs, plural
 from lesion.results.records import TaskResult
 from lesion.results.verdict import Result
 from lesion.stats.bootstrap import Interval

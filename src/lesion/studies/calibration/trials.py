@@ -13,7 +13,7 @@ from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
 from lesion.masks.sites import Unit
 from lesion.results.records import RelationName
-from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH, Method, ObjectiveName, Search
+from lesion.results.settings import ALGORITHM, Method, ObjectiveName, Search
 from lesion.results.verdict import Result
 from lesion.runs.folder import digest
 from lesion.runs.trials import Trial, Workspace
@@ -115,9 +115,7 @@ class Examine(Trial[Examined]):
                 unit=variant.unit,
                 objective=variant.objective,
                 include=self._include(),
-                search=DEFAULT_SEARCH
-                if variant.method == "auto"
-                else Search(method=variant.method),
+                search=Search(method=variant.method),
                 progress=False,
             )
         except AtChance:

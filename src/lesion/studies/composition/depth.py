@@ -7,8 +7,7 @@ from typing import get_args
 import pandas as pd
 from pydantic import Field, PositiveFloat
 
-from lesion.errors import LesionError
-from lesion.experiment.wording import listed
+from lesion.errors import LesionError, listed
 from lesion.report.figures import Line, line_panels
 from lesion.report.page import Section, Summary, Table, cell
 from lesion.runs.trials import Results, Workspace

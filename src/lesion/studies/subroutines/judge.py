@@ -11,7 +11,7 @@ from lesion.composition.entry import compose
 from lesion.errors import LesionWarning
 from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
-from lesion.results.settings import ALGORITHM, DEFAULT_SEARCH
+from lesion.results.settings import ALGORITHM, Search
 from lesion.runs.trials import R, Trial, Workspace
 from lesion.stats.bootstrap import Interval
 from lesion.studies.networks.encoders import split_at
@@ -65,7 +65,7 @@ class _OnNeurons(Trial[R]):
         searched = dict(split_at(model, self.start)[1].named_children())
         return {
             "include": [site for site in Mask.full(model) if site.partition(".")[0] in searched],
-            "search": DEFAULT_SEARCH.changed(steps=self.steps),
+            "search": Search(steps=self.steps),
             "out": workspace.folder(self) / "run",
             "progress": False,
         }
