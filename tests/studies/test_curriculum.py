@@ -104,6 +104,25 @@ def test_the_stack_has_the_gradients_of_the_plain_models(seeds, activation, oper
             torch.testing.assert_close(stacked, parameter.grad, atol=1e-6, rtol=1e-4)
 
 
+@pytest.mark.parametrize("wiring", ["biregular", "bernoulli"])
+@pytest.mark.parametrize("seeds", [(0,), (0, 1, 2)])
+def test_skipping_absent_weights_gives_the_gradients_of_the_wired_models(wiring, seeds):
+    network = SMALL.changed(wiring=wiring, sparsity=0.875, initial_scale=0.4)
+    members, masks = [network.build(s) for s in seeds], [network.mask(s) for s in seeds]
+    stack, problems = Stack(members), split(13, MULTIPLY, seeds, CPU)[0]
+    with stack.wired(masks):
+        trials.summed_loss(stack, problems).backward()
+    assert stack._wires
+    for index, member in enumerate(members):
+        with wired(member, masks[index]):
+            logits = member(problems.tokens[index])[:, -1]
+            nn.functional.cross_entropy(logits, problems.answers[index]).backward()
+        for name, parameter in member.named_parameters():
+            assert stack.stacked(name)[index].equal(parameter)
+            stacked = stack.stacked(name).grad[index]
+            torch.testing.assert_close(stacked, parameter.grad, atol=1e-6, rtol=1e-4)
+
+
 def test_a_seed_learns_and_stops_in_a_stack_as_it_does_alone(tmp_path):
     workspace, seeds = Workspace(tmp_path, CPU), (0, 1, 2, 3)
     together = phase(seeds=seeds, good_enough=0.05)

@@ -1,13 +1,19 @@
 """Many seeds of the network as one model, which does no work twice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from lesion.masks.mask import Mask
+from lesion.masks.wiring import wired
 from lesion.studies.curriculum.arithmetic import HEADS, Problems
+from lesion.studies.curriculum.sparse import Wires
 from lesion.studies.networks.decoder import Decoder
+
+# With a larger share of the weights absent, it pays to skip them.
+_SPARSE = 0.85
 
 
 def _flat(name: str) -> str:
@@ -27,6 +33,7 @@ class Stack(nn.Module):
         super().__init__()
         self._activation = members[0].activation
         self._names = [name for name, _ in members[0].named_parameters()]
+        self._wires: dict[str, Wires] = {}
         self.register_buffer("finished", torch.zeros(len(members), dtype=torch.bool))
         for name in self._names:
             stacked = torch.stack([member.get_parameter(name).detach() for member in members])
@@ -39,6 +46,20 @@ class Stack(nn.Module):
     def mask(self, masks: Sequence[Mask]) -> Mask:
         kept = {_flat(site): torch.stack([mask[site] for mask in masks]) for site in masks[0]}
         return Mask.full(self, "weight", include=list(kept)).replace(kept)
+
+    @contextmanager
+    def wired(self, masks: Sequence[Mask]) -> Iterator[None]:
+        """Train each member without the weights that its mask removes."""
+        mask = self.mask(masks)
+        # A GPU does the whole product sooner than it gathers a part.
+        if self.finished.device.type == "cpu" and mask.removed > _SPARSE * mask.layout.size:
+            self._wires = {site: Wires(mask[site]) for site in mask}
+            for site in mask:
+                self.get_parameter(site).data *= mask[site]
+            yield
+        else:
+            with wired(self, mask):
+                yield
 
     @torch.no_grad()
     def finish(self, which: Tensor) -> None:
@@ -57,50 +78,53 @@ class Stack(nn.Module):
         """The last position's logits, of shape (seeds, problems, modulus).
 
         The first block projects each token once. The first two positions are computed once for
-        each `a`, and the second block only for the last position.
+        each `a`, and the second block only for the last position. Activations have the shape
+        (seeds, features, columns), in which a sparse product adds up whole rows.
         """
         count, a, b = problems.modulus, problems.a, problems.b
-        tokens, positions = self.stacked("tokens.weight"), self.stacked("positions.weight")
-        sign, equals = (tokens[:, count + at, None] for at in (problems.operation, 2))
-        distinct = [tokens[:, :count], sign, tokens[:, :count], equals]
-        inputs = [rows + positions[:, at, None] for at, rows in enumerate(distinct)]
+        tokens, positions = self.stacked("tokens.weight").mT, self.stacked("positions.weight").mT
+        sign, equals = (tokens[..., count + at, None] for at in (problems.operation, 2))
+        distinct = [tokens[..., :count], sign, tokens[..., :count], equals]
+        inputs = [(own + positions[..., at, None]).contiguous() for at, own in enumerate(distinct)]
 
-        attended = self._first_attention(torch.cat(inputs, dim=1), problems)
-        residual = [inputs[0], inputs[1].expand_as(inputs[0]), _rows(inputs[2], b)]
+        attended = self._first_attention(torch.cat(inputs, dim=2), problems)
+        residual = [inputs[0], inputs[1].expand_as(inputs[0]), _columns(inputs[2], b)]
         residual.append(inputs[3].expand_as(residual[2]))
-        hidden = self._rest("blocks.0", torch.cat(residual, dim=1), attended)
+        hidden = self._rest("blocks.0", torch.cat(residual, dim=2), attended)
 
         sizes, last = [count, count, problems.count, problems.count], slice(-problems.count, None)
         normed = self._norm("blocks.1.attention_norm", hidden)
         key, value = (
-            self._linear(f"blocks.1.{n}", normed).split(sizes, 1) for n in ("key", "value")
+            self._linear(f"blocks.1.{n}", normed).split(sizes, 2) for n in ("key", "value")
         )
-        keys, values = ([_rows(t[0], a), _rows(t[1], a), t[2], t[3]] for t in (key, value))
-        query = self._linear("blocks.1.query", normed[:, last])
-        read = _mixed([_by_head(query * key).sum(dim=-1) for key in keys], values)
-        hidden = self._rest("blocks.1", hidden[:, last], read)
-        return self._linear("readout", self._norm("norm", hidden))
+        keys, values = ([_columns(t[0], a), _columns(t[1], a), t[2], t[3]] for t in (key, value))
+        query = self._linear("blocks.1.query", normed[..., last].contiguous())
+        read = _mixed([_by_head(query * key).sum(dim=2) for key in keys], values)
+        hidden = self._rest("blocks.1", hidden[..., last], read)
+        return self._linear("readout", self._norm("norm", hidden)).mT
 
     def _first_attention(self, distinct: Tensor, problems: Problems) -> Tensor:
-        """Each score is looked up in a table of all the distinct tokens against each other."""
+        """For the first two positions of each `a`, and the last two of each problem."""
         count, a, b = problems.modulus, problems.a, problems.b
         normed = self._norm("blocks.0.attention_norm", distinct)
-        query, key, value = (
-            self._linear(f"blocks.0.{n}", normed) for n in ("query", "key", "value")
-        )
-        table = torch.einsum("sqhd,skhd->sqkh", _by_head(query), _by_head(key)).flatten(1, 2)
+        projected = [
+            self._linear(f"blocks.0.{n}", normed).split([count, 1, count, 1], dim=2)
+            for n in ("query", "key", "value")
+        ]
+        query, key, value = projected
+        keys, values = ([_columns(t[0], a), t[1], _columns(t[2], b), t[3]] for t in (key, value))
 
-        def scores(first: Tensor, *later: Tensor | int) -> list[Tensor]:
-            """Of the last of the tokens for each of them."""
-            row = torch.zeros_like(first) + (first, *later)[-1] * distinct.shape[1]
-            return [_rows(table, row + token) for token in (first, *later)]
+        def attend(query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
+            scores = [_by_head(query * key).sum(dim=2) for key in keys]
+            return _mixed(torch.broadcast_tensors(*scores), values)
 
-        every_a = torch.arange(count, device=a.device).expand(len(a), -1)
-        after_a = (count, count + 1 + b, 2 * count + 1)
-        own = value.split([count, 1, count, 1], dim=1)
-        values = [_rows(own[0], a), own[1], _rows(own[2], b), own[3]]
-        last_two = [_mixed(scores(a, *after_a[:end]), values[: end + 1]) for end in (2, 3)]
-        return torch.cat([own[0], _mixed(scores(every_a, count), own[:2]), *last_two], dim=1)
+        read = [
+            value[0],
+            attend(query[1], key[:2], value[:2]),
+            attend(_columns(query[2], b), keys[:3], values[:3]),
+            attend(query[3], keys, values),
+        ]
+        return torch.cat(read, dim=2)
 
     def _rest(self, block: str, residual: Tensor, attended: Tensor) -> Tensor:
         hidden = residual + self._linear(f"{block}.output", attended)
@@ -108,34 +132,34 @@ class Stack(nn.Module):
         return hidden + self._linear(f"{block}.down", self._activation(neurons))
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
-        weight, bias = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
+        weight, bias = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")[..., None]
+        if wires := self._wires.get(_flat(f"{name}.weight")):
+            return wires.product(weight, inputs) + bias
         if len(weight) == 1:  # On a CPU the kernels for one model are faster.
-            return nn.functional.linear(inputs, weight.squeeze(0), bias.squeeze(0))
-        return torch.baddbmm(bias[:, None], inputs, weight.mT)
+            return (weight[0] @ inputs[0])[None] + bias
+        return weight @ inputs + bias
 
     def _norm(self, name: str, inputs: Tensor) -> Tensor:
         scale, shift = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
-        if len(scale) == 1:
-            return nn.functional.layer_norm(inputs, scale.shape[1:], scale[0], shift[0])
-        normed = nn.functional.layer_norm(inputs, scale.shape[1:])
-        return torch.addcmul(shift[:, None], normed, scale[:, None])
+        centred = inputs.float() - inputs.float().mean(dim=1, keepdim=True)
+        normed = centred * (centred.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()
+        return torch.addcmul(shift[..., None], normed, scale[..., None])
 
 
-def _rows(table: Tensor, rows: Tensor) -> Tensor:
-    """For each seed, its own rows of its own table."""
-    offsets = torch.arange(len(table), device=rows.device)[:, None] * table.shape[1]
-    return table.flatten(0, 1).index_select(0, (rows + offsets).flatten()).view(*rows.shape, -1)
+def _columns(table: Tensor, columns: Tensor) -> Tensor:
+    """For each seed, its own columns of its own table."""
+    return table.gather(2, columns[:, None].expand(-1, table.shape[1], -1))
 
 
-def _by_head(rows: Tensor) -> Tensor:
-    return rows.unflatten(-1, (HEADS, -1))
+def _by_head(features: Tensor) -> Tensor:
+    return features.unflatten(1, (HEADS, -1))
 
 
 def _mixed(scores: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
     """Attention over at most four positions, where products by element beat a kernel for it."""
-    scale = (values[0].shape[-1] / HEADS) ** 0.5
-    weights = (torch.stack(list(scores)) / scale).softmax(dim=0)[..., None].unbind()
+    scale = (values[0].shape[1] / HEADS) ** 0.5
+    weights = (torch.stack(list(scores)) / scale).softmax(dim=0)[:, :, :, None].unbind()
     mixed = weights[0] * _by_head(values[0])
     for weight, value in zip(weights[1:], values[1:], strict=True):
         mixed = torch.addcmul(mixed, weight, _by_head(value))
-    return mixed.flatten(-2)
+    return mixed.flatten(1, 2)

@@ -15,7 +15,6 @@ from lesion.atomic import write_atomically
 from lesion.errors import LesionWarning
 from lesion.masks.patterns import diagnose
 from lesion.masks.state import sent
-from lesion.masks.wiring import wired
 from lesion.results.settings import ALGORITHM
 from lesion.runs.checkpoint import saved_history
 from lesion.runs.trials import CHECKPOINT, Trial, Workspace
@@ -96,8 +95,8 @@ class _Phase(Trial[R]):
                 **{f"{i}/{name}": float(own[i]) for name, own in scores.items() for i in running},
             }
 
-        mask = stack.mask([self.network.mask(seed) for seed in self.seeds])
-        with workspace.checkpoint(self) as checkpoint, wired(stack, mask):
+        masks = [self.network.mask(seed) for seed in self.seeds]
+        with workspace.checkpoint(self) as checkpoint, stack.wired(masks):
             history = train(
                 stack, loss, validate, self.training, 0, checkpoint, self.label, optimiser
             )
