@@ -48,12 +48,13 @@ def _compare(model: Any, tokenizer: Any, skill: str) -> dict[str, dict[str, floa
     rows, encoded, tested = _items(tokenizer, skill)
     task, layout = Pairs(rows, tokenizer), Mask.full(model, "neuron+head").layout
     twins = TextTwins(task, [(0, 0)] * len(task), np.random.default_rng(0))
-    bench = Bench(model, layout, Pool(model, {skill: task}), twins, True, None, ITEMS)
+    bench = Bench(model, layout, Pool(model, {skill: task}), twins, True, None, ITEMS, True)
     seen, unseen = np.flatnonzero(~tested), np.flatnonzero(tested)
 
     def ours() -> np.ndarray:
-        blocks = {(0, 0): unseen[:0], (0, 1): np.random.default_rng(0).permutation(seen)}
-        return Effects.integrated(bench, blocks, np.ones(len(task)), np.inf).steady(fold=0)
+        order = np.random.default_rng(0).permutation(seen)
+        blocks, weight = np.tile([0, 1], (len(order), 1)), np.ones(len(task))
+        return Effects.integrated(bench, order, blocks, (1, 2), weight, np.inf).steady(fold=0)
 
     given = model, layout, [encoded[row] for row in seen]
     methods: dict[str, Callable[[], Any]] = {

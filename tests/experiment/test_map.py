@@ -191,7 +191,12 @@ def test_a_map_opens_as_it_was_saved(planted, tmp_path):
     stored = json.loads((folder / "result.json").read_text())
     assert stored["groups"] == found.groups
     assert len(stored["relations"]) == 66
-    assert len(read_table(folder)) == 13 * 400
+    scored = read_table(folder).groupby("task").size().to_dict()
+    assert scored == {name: own.items for name, own in found.baselines.items()}
+    assert set(scored.values()) == {
+        96,
+        400,
+    }  # More only where a first look left the skill in doubt.
 
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("trials"))
     (tmp_path / "cells.csv").write_text("knockout,task\n")

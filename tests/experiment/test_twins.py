@@ -1,6 +1,7 @@
 """Twins and their patching, against passes that are written out by hand."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,10 @@ import tiny
 import torch
 
 from lesion import Classify, Mask, Pairs
-from lesion.search import memory
+from lesion.search import memory, recording
 from lesion.search.bench import Bench
 from lesion.search.effects import Effects, likeness
-from lesion.search.stand_ins import Misaligned
+from lesion.search.recording import Misaligned
 from lesion.tasks.first_choice import likeliest_tokens, with_first_choices
 from lesion.tasks.pool import Pool
 from lesion.tasks.twins import twins_of
@@ -35,7 +36,7 @@ def items_with_twins():
 def bench_for(model, task, unit="neuron+head"):
     twins = twins_of(model, task, [(row % 2, 0) for row in range(len(task))], seed=0)
     layout = Mask.full(model, unit).layout
-    return Bench(model, layout, Pool(model, {"task": task}), twins, True, None, 5)
+    return Bench(model, layout, Pool(model, {"task": task}), twins, True, None, 5, aligned=True)
 
 
 def plain_margin(model, layout, item, units, host, donor):
@@ -75,7 +76,7 @@ def test_patched_batches_equal_one_plain_pass_a_text(family, action):
     units = [np.random.default_rng(fold).permutation(bench.layout.size)[::3] for fold in (0, 1)]
     found = {}
     with bench.running():
-        for batch, gates in bench.batches([ROWS[::2], ROWS[1::2]], units):
+        for batch, gates in bench.batches(ROWS, ROWS % 2, units):
             found.update(zip(batch.rows, getattr(batch, action)(gates).tolist(), strict=True))
     sides = ("prompt", "twin") if action == "without" else ("twin", "prompt")
     with torch.no_grad():
@@ -162,7 +163,56 @@ def test_experts_that_see_only_some_tokens_are_not_patched():
 
 def effects_of(bench, rows):
     with bench.running():
-        return Effects.integrated(bench, {(0, 0): rows}, np.ones(len(bench.pool)), np.inf).total
+        blocks, weight = np.zeros((len(rows), 2)), np.ones(len(bench.pool))
+        return Effects.integrated(bench, rows, blocks, (1, 1), weight, np.inf).total
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bert"])
+@pytest.mark.parametrize("stand_in", ["twin", "mean", "zero"])
+def test_lanes_give_what_a_pass_for_each_fold_and_point_gives(family, stand_in):
+    task = Pairs(items_with_twins() * 5, tiny.tokenizer(masked=family == "bert"))
+    bench, rows = bench_for(tiny.build(family), task), np.random.default_rng(0).permutation(60)
+    random = torch.Generator().manual_seed(0)
+    means = {site.name: torch.randn(site.features, generator=random) for site in bench.layout.sites}
+    bench = replace(
+        bench,
+        twinned=stand_in == "twin",
+        means=means if stand_in == "mean" else None,
+        items_per_batch=50,
+    )
+    units = [np.arange(fold, bench.layout.size, 3) for fold in (0, 1)]
+
+    def measured(bench):
+        margins = np.zeros((2, 60))
+        with bench.running():
+            for batch, gates in bench.batches(rows, np.arange(60) % 2, units):
+                margins[:, batch.rows] = batch.without(gates), batch.only(gates)
+            blocks, weight = np.column_stack([0 * rows, rows % 2]), np.linspace(1, 2, 60)
+            effects = Effects.integrated(bench, rows, blocks, (1, 2), weight, np.inf)
+        return margins, effects.sums, effects.squares
+
+    for fast, plain in zip(measured(bench), measured(replace(bench, aligned=False)), strict=True):
+        assert fast == pytest.approx(plain, abs=1e-4 * float(np.abs(plain).max()))
+
+
+def test_recordings_are_reused_and_other_tasks_give_way_when_memory_is_short(monkeypatch):
+    model, passes = tiny.build("gpt2"), []
+    one, other = (bench_for(model, Pairs(items_with_twins(), tiny.tokenizer())) for _ in "ab")
+    model.register_forward_hook(lambda *_: passes.append(1))
+
+    def passes_for(bench):
+        passes.clear()
+        with bench.running():
+            for batch, gates in bench.batches(ROWS[:5], ROWS % 2, [np.array([0])] * 2):
+                batch.without(gates)
+        return len(passes)
+
+    recording.KEPT.clear()
+    assert [passes_for(bench) for bench in (one, other, one, other)] == [2, 2, 1, 1]
+    monkeypatch.setattr(recording, "RECORDED_BYTES", recording.KEPT.bytes - 1)
+    assert [passes_for(bench) for bench in (other, other, one, other)] == [1, 1, 2, 2]
+    monkeypatch.setattr(recording, "RECORDED_BYTES", 1)
+    assert [passes_for(bench) for bench in (other, other)] == [1, 2]
 
 
 def test_effects_add_up_to_what_removing_every_unit_takes():
@@ -200,7 +250,7 @@ def test_twins_on_cuda_give_what_the_cpu_gives(family):
         bench = bench_for(tiny.build(family).to(device), task)
         units = [np.arange(fold, bench.layout.size, 3) for fold in (0, 1)]
         with bench.running():
-            pieces = bench.batches([ROWS[::2], ROWS[1::2]], units)
+            pieces = bench.batches(ROWS, ROWS % 2, units)
             margins = torch.cat([torch.cat([b.without(g), b.only(g)]) for b, g in pieces])
         found.append([*margins.tolist(), *effects_of(bench, ROWS)])
     assert found[1] == pytest.approx(found[0], abs=1e-3)

@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from lesion.cache import keep_last
 from lesion.experiment.measures import Measured
 from lesion.experiment.survey import Survey
 from lesion.results.settings import StandIn
@@ -67,7 +66,7 @@ class Cell(Trial[Measured]):
         read = with_first_choices if self.first_choices else margins_of
         lower = 0 if bench.twinned else workspace.result(self.survey).held_floor
         with bench.running():
-            for batch, gates in bench.batches(loaded.folds.by_fold(rows), units):
+            for batch, gates in bench.batches(rows, loaded.folds.fold, units):
                 found = batch.without(gates, read) if self.action == "out" else batch.only(gates)
                 pieces.append(Measured.of(batch.rows, found, batch.floor + lower))
         measured = Measured.joined(pieces)
@@ -75,11 +74,10 @@ class Cell(Trial[Measured]):
         return measured
 
 
-@keep_last
 def bench_of(
     survey: Survey, stand_in: StandIn | None, carrier: Units | None, workspace: Workspace
 ) -> Bench:
-    """A process keeps its last one, so a task's cells share one run of the twins."""
+    """Means come from the `carrier` if there is one, and else from the survey."""
     loaded, found = survey.subject.load(workspace.device), workspace.result(survey)
     stand_in = stand_in or found.stand_in
     means = (carrier.means if carrier else survey.means(workspace)) if stand_in == "mean" else None
@@ -91,4 +89,5 @@ def bench_of(
         stand_in == "twin",
         means,
         found.items_per_batch,
+        found.aligned,
     )

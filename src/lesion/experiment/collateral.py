@@ -5,7 +5,7 @@ from typing import Protocol, TypedDict, runtime_checkable
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import special
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
@@ -56,7 +56,9 @@ def collateral(model: nn.Module, mask: Mask, general: General, seed: int = 0) ->
     change = changes(mask)
     mean, reach = (
         float(change.mean()),
-        float(stats.t.ppf(0.975, len(change) - 1) * stats.sem(change)),
+        float(
+            special.stdtrit(len(change) - 1, 0.975) * np.std(change, ddof=1) / len(change) ** 0.5
+        ),
     )
     at_random = [changes(random_like(mask, seed + draw)) for draw in range(_RANDOM_DRAWS)]
     return {

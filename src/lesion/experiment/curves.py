@@ -60,8 +60,8 @@ def size_reaching(level: float, sizes: Sequence[int], shares: Sequence[float]) -
 
 
 def _controlled(skill: Skill) -> list[int]:
-    """Random units do most at the largest sizes."""
-    return list(skill.ranked.curve)[-2:]
+    """Random units do most at the largest size."""
+    return list(skill.ranked.curve)[-1:]
 
 
 def _at_random(experiment: Experiment, skill: Skill, size: int, action: Action) -> Ask:

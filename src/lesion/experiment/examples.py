@@ -1,17 +1,21 @@
 """Single items that show what a knockout does, from the fold that its saved mask never saw."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from lesion.experiment.cell import Units, bench_of
 from lesion.experiment.survey import Survey
 from lesion.results.records import Said, UnitExample
 from lesion.runs.trials import Trial, Workspace
 from lesion.search.bench import Bench
-from lesion.search.stand_ins import Twinned
+from lesion.search.stand_ins import Gates, Twinned
+from lesion.tasks.choices import Comparisons, margins_of
 from lesion.tasks.first_choice import likeliest_tokens
-from lesion.tasks.twins import TextTwins
+from lesion.tasks.twins import TextTwins, in_lane
 from lesion.tasks.vocabulary import readable
 
 _SAID, _TOP_UNITS, _ITEMS_PER_UNIT, _TOKENS_TRIED = 3, 3, 12, 8
@@ -82,5 +86,10 @@ def _telling_token(bench: Bench, row: int, unit: int) -> str | None:
     tokens, last, *_ = bench.twins.task.comparisons(bench.model, row)[0][0]
     # Far from the answer, trying each token would cost more than the example is worth.
     positions = range(max(0, last - _TOKENS_TRIED), last + 1)
-    margins = [float(batch.without_at(bench.closing(unit), at)) for at in positions]
-    return readable(bench.twins.task.tokenizer, tokens)[positions[int(np.argmin(margins))]]
+
+    def at_each(model: nn.Module, items: Sequence[Comparisons]) -> Tensor:
+        return margins_of(model, [in_lane(items[0], 1, at) for at in positions])
+
+    closed = bench.closing(unit).values
+    margins = batch.without(Gates(torch.stack([torch.ones_like(closed), closed])), at_each)
+    return readable(bench.twins.task.tokenizer, tokens)[positions[int(margins.argmin())]]

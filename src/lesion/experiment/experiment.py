@@ -11,7 +11,7 @@ import numpy as np
 
 from lesion.errors import LesionError, LesionWarning
 from lesion.experiment import checks
-from lesion.experiment.cell import Action, Cell, Units, bench_of
+from lesion.experiment.cell import Action, Cell, Units
 from lesion.experiment.measures import Measured
 from lesion.experiment.ranking import Rank
 from lesion.experiment.request import Request
@@ -34,6 +34,7 @@ from lesion.runs.folder import different_run, provenance
 from lesion.runs.run import Run, open_run
 from lesion.runs.trials import R, Trial
 from lesion.runs.workers import bytes_for, where_trials_run
+from lesion.search.recording import KEPT
 from lesion.tasks.plain import require_plain_margins
 
 S = TypeVar("S", bound=Stored)
@@ -170,6 +171,7 @@ class Experiment:
     def measure(self, label: str, asks: Iterable[Ask]) -> None:
         """Task by task, so that a process runs each one's twins once."""
         in_order = sorted(asks, key=lambda ask: (ask.task.name, str(ask.cells[0].stand_in)))
+        self._complete_surveys({ask.task for ask in in_order if ask.stretches == BOTH_LOOKS})
         self.finish(label, (cell for ask in in_order for cell in ask.cells))
 
     def __getitem__(self, ask: Ask) -> Measured:
@@ -214,6 +216,18 @@ class Experiment:
             ),
         }
 
+    def _complete_surveys(self, tasks: Collection[Tested]) -> None:
+        """A task that was only screened gets the intact margins of its second look."""
+        cells = {
+            task: Ask(
+                task, Units.of([[]] * task.loaded.folds.count), BOTH_LOOKS, stand_in="zero"
+            ).cells[-1]
+            for task in sorted(tasks, key=lambda task: task.name)
+            if np.isnan(task.yardstick.intact[task.loaded.stretches[-1]]).any()
+        }
+        for task, found in zip(cells, self.finish("intact margins", cells.values()), strict=True):
+            task.yardstick.intact[found.rows] = found.margins
+
     def _require_same_margins(self, task: Tested) -> None:
         """They show, as no checksum can, a changed tokenizer or metric."""
         loaded, stored = task.loaded, task.yardstick
@@ -245,7 +259,7 @@ def _opened(checked: Checked, identity: Mapping[str, Any]) -> Iterator[Experimen
             )
             for name, own in checked.loaded.items()
         }
-        held.callback(bench_of.clear)
+        held.callback(KEPT.clear)
         place, each = request.place, bytes_for(request.model)
         run = open_run(place.folder, whole, place.compute, live=request.live, bytes_per_worker=each)
         yield Experiment(checked, held.enter_context(run), subjects)

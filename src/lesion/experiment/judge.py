@@ -1,12 +1,14 @@
 """From the evidence about two tasks to their relation. It measures nothing."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 from lesion.experiment.rules import Rules
 from lesion.results.records import RelationName
 from lesion.stats.bootstrap import Interval
-from lesion.stats.shares import quotient
+from lesion.stats.shares import around, quotient, reach
 
 _ONLY_HEADS = (
     "They need the same heads, but their neurons are unlike ({:z.2f}), so those heads may only "
@@ -65,6 +67,18 @@ class Blow:
             crossing["low"] <= at <= crossing["high"]
             for at in (rules.crosses, rules.spares, -rules.spares)
         )
+
+    def plain(self, rules: Rules) -> bool:
+        """Whether it is so far from every threshold that stopping early adds next to no error."""
+        wider = around(self.other["mean"], rules.half_look * reach(self.other))
+        before, after = self.first or (0, 0)
+        return (
+            not replace(self, other=wider).undecided(rules) and after >= rules.knocks_out * before
+        )
+
+    def outcomes(self) -> list["Blow"]:
+        """What endless items might make of it."""
+        return [replace(self, other=around(self.other[at], 0)) for at in ("low", "mean", "high")]
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,18 @@ def judge(sides: tuple[Side, Side], likeness: float, rules: Rules) -> Judged:
         return Judged("overlapping", reasons)
     advice = _UNLIKE if likeness < rules.unlike else _UNSURE
     return Judged("unclear", (*reasons, advice.format(likeness)))
+
+
+def may_settle(sides: tuple[Side, Side], likeness: float, rules: Rules) -> bool:
+    """Whether more items could give the pair any relation but "unclear"."""
+
+    def outcomes(side: Side) -> list[Side]:
+        sparing: Sequence[Blow | None] = side.sparing.outcomes() if side.sparing else [None]
+        both = product(side.blind.outcomes(), sparing)
+        return [replace(side, blind=blind, sparing=other) for blind, other in both]
+
+    cases = product(outcomes(sides[0]), outcomes(sides[1]))
+    return any(judge(case, likeness, rules).relation != "unclear" for case in cases)
 
 
 def flaw(task: str, one_way: bool, own: Interval | None, rules: Rules) -> str | None:

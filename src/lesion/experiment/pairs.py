@@ -7,10 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from lesion.experiment.experiment import BOTH_LOOKS, CURVE, Ask, Experiment
-from lesion.experiment.judge import Blow, Judged, Side, judge
+from lesion.experiment.judge import Blow, Judged, Side, judge, may_settle
 from lesion.experiment.measures import Measured
 from lesion.experiment.skill import Skill, Tested
 from lesion.results.records import Sparing
+from lesion.results.settings import MapSettings
 from lesion.search.effects import likeness
 from lesion.stats.bootstrap import Interval
 
@@ -84,11 +85,10 @@ class Pairs:
         """
         self.estimates, pairs = estimates or {}, list(combinations(self.skills, 2))
         ways = [way for pair in pairs for way in (pair, pair[::-1])]
-        self.sought = {
-            way: _Sought(None if way in self.estimates else self._first_look(*way)) for way in ways
-        }
+        looks = self._first_looks([way for way in ways if way not in self.estimates])
+        self.sought = {way: _Sought(looks.get(way)) for way in ways}
         self._look(ways)
-        unclear = [pair for pair in pairs if self.judged(*pair).relation == "unclear"]
+        unclear = [pair for pair in pairs if self._needs_more_items(*pair)]
         again = [way for pair in unclear for way in (pair, pair[::-1]) if self._extend(way)]
         self._look(again)
         return {pair: self.judged(*pair) for pair in pairs}
@@ -99,6 +99,25 @@ class Pairs:
 
     def _first_look(self, skill: Skill, other: Skill) -> Ask:
         return self._experiment.knocking_out(skill.knockout, other)
+
+    def half_look(self, skill: Skill, other: Skill) -> Ask:
+        return self._first_look(skill, other)._replace(stretches=CURVE)
+
+    def _first_looks(self, ways: Sequence[Way]) -> dict[Way, Ask]:
+        """A map has many cells, so half a look will do where it is plain."""
+        looks = {way: self._first_look(*way) for way in ways}
+        if isinstance(self._experiment.checked.settings, MapSettings):
+            halves = {way: self.half_look(*way) for way in ways}
+            self._experiment.measure("crossings", halves.values())
+            for way, half in halves.items():
+                if self._blow(self.own[way[0]], half).plain(self._rules):
+                    looks[way] = half
+        return looks
+
+    def _needs_more_items(self, one: Skill, other: Skill) -> bool:
+        sides = self.side(one, other), self.side(other, one)
+        unclear = self.judged(one, other).relation == "unclear"
+        return unclear and may_settle(sides, self.likeness(one, other), self._rules)
 
     def judged(self, one: Skill, other: Skill) -> Judged:
         sides = self.side(one, other), self.side(other, one)
@@ -160,8 +179,6 @@ class Pairs:
 
     def _extend(self, way: Way) -> bool:
         sought, side, rules = self.sought[way], self.side(*way), self._rules
-        if not side.blind.works(rules) or side.one_way or way[1].surveyed.one_way:
-            return False
         if side.blind.spares(rules):
             return False
         if sought.blind and side.blind.undecided(rules):

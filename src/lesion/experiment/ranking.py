@@ -151,18 +151,15 @@ class Rank(Trial[Ranked]):
     def _effects(self, workspace: Workspace) -> Effects:
         loaded, found = self.survey.subject.load(workspace.device), workspace.result(self.survey)
         folds, rows = loaded.folds, loaded.folds.rows[: loaded.dealing.rules.ranked_items]
-        blocks = {
-            (wording, fold): own[folds.wording_class[own] == wording]
-            for wording in range(folds.wording_classes)
-            for fold, own in enumerate(folds.by_fold(rows))
-        }
+        blocks = np.column_stack([folds.wording_class, folds.fold])[rows]
         yardstick = found.yardstick(loaded)
-        typical = np.abs(yardstick.intact[rows]).clip(max=found.limit).mean()
+        typical = np.nanmean(np.abs(yardstick.intact[rows]).clip(max=found.limit))
         swing = typical * yardstick.swing(found.twins or found.intact)["mean"]
         weight = loaded.balance.within(rows).weight / (len(rows) * swing)
         bench = bench_of(self.survey, None, None, workspace)
         with bench.running():
-            return Effects.integrated(bench, blocks, weight, found.limit)
+            shape = folds.wording_classes, folds.count
+            return Effects.integrated(bench, rows, blocks, shape, weight, found.limit)
 
     def _learned(self, settings: Search, workspace: Workspace) -> Iterator[np.ndarray]:
         """Gates and the other methods work against the means, or zero, and never against twins."""

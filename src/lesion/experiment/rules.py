@@ -7,7 +7,7 @@ from pydantic import Field
 from lesion.results.records import Rule
 from lesion.value import Value
 
-_OF_A_MAP = ("estimated", "audited", "surface")
+_OF_A_MAP = ("half_look", "estimated", "audited", "surface")
 
 
 def _rule(value: float, sentence: str) -> Any:
@@ -62,8 +62,9 @@ class Rules(Value):
     most_items: int = _rule(
         1024,
         "A knockout is scored on twice the items of a curve, and on up to {} if its interval still "
-        "holds a threshold. Intervals are 95% t intervals over the groups, with recurring answers "
-        "weighted equally. Each decision is one-sided, so both looks err at most 5% of the time.",
+        "holds a threshold that matters. Intervals are 95% t intervals over the groups, with "
+        "recurring answers weighted equally. Each decision is one-sided, so both looks err at most "
+        "5% of the time.",
     )
     works: float = _rule(
         0.25, "A knockout counts only if it surely takes {:.0%} of its own task's margin."
@@ -98,6 +99,11 @@ class Rules(Value):
         "{:.0%} as much there.",
     )
 
+    half_look: float = _rule(
+        1.3,
+        "On a map, a knockout is first scored on half as many items of another task, and on no "
+        "more if its interval would hold no threshold even at {} times the width.",
+    )
     estimated: float = _rule(
         0.1,
         "On a map, a loss between tasks that are not alike is only estimated from their effects "

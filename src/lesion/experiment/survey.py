@@ -15,9 +15,10 @@ from lesion.experiment.subject import Loaded, Subject
 from lesion.results.settings import StandIn
 from lesion.runs.trials import Trial, Workspace
 from lesion.search.balance import answers_lie_one_way, margin_limit
-from lesion.search.bench import RECORDED_BYTES, Bench
+from lesion.search.bench import Bench
+from lesion.search.recording import RECORDED_BYTES, Misaligned
 from lesion.search.reference import Reference
-from lesion.search.stand_ins import Misaligned, Twinned
+from lesion.search.stand_ins import Twinned
 from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import share
 from lesion.tasks.choices import margins_of
@@ -40,7 +41,7 @@ class Surveyed(Value):
     """`no_skill` says why there is nothing to remove, and `no_twins` why twins can't stand in.
 
     `twins` has the floors of some items, `held_floor` is the floor under means or zeros, and
-    margins count up to `limit`.
+    margins count up to `limit`. `aligned` sites were seen to have their activations token by token.
     """
 
     intact: Measured
@@ -49,6 +50,7 @@ class Surveyed(Value):
     limit: float
     held_floor: float = 0
     items_per_batch: int
+    aligned: bool = False
     no_skill: str | None = None
     no_twins: str | None = None
     one_way: bool = False
@@ -59,7 +61,7 @@ class Surveyed(Value):
 
 
 class Survey(Trial[Surveyed]):
-    """If it `screens`, as for a map, it stops at a first look that shows the task is of no use."""
+    """If it `screens`, as for a map, a first look that tells if there is a skill is the last."""
 
     subject: Subject
     ablation: StandIn
@@ -72,13 +74,12 @@ class Survey(Trial[Surveyed]):
         looked = sum(map(len, loaded.stretches[:2]))
         first = _intact(bench, loaded.folds.rows[:looked], with_first_choices)
         accuracy, needed = _accuracy(loaded, first)
-        if self.screens and (accuracy["high"] < needed or answers_lie_one_way(loaded.pool)):
-            found = self._from(first, loaded, bench)
-            if accuracy["high"] < needed or found.one_way:
-                return found
-        rest = _intact(bench, loaded.folds.rows[looked:], margins_of)
-        found = self._from(Measured.joined([first, rest]), loaded, bench)
-        if found.stand_in != "zero" and not found.no_skill:
+        found = self._from(first, loaded, bench) if self.screens else None
+        if found is None or (found.no_skill and accuracy["high"] >= needed):
+            rest = _intact(bench, loaded.folds.rows[looked:], margins_of)
+            found = self._from(Measured.joined([first, rest]), loaded, bench)
+        of_use = not found.no_skill and not (self.screens and found.one_way)
+        if of_use and found.stand_in != "zero":
             reference = Reference(loaded.model, layout, loaded.pool, loaded.stretches[0])
             tensors = {**(reference.weighted_means() or {}), _BARRED: reference.start_units()}
             write_atomically(workspace.folder(self) / _FILE, save(tensors))
@@ -148,13 +149,21 @@ def _with_twins(found: Surveyed, loaded: Loaded, bench: Bench) -> Surveyed:
         except Misaligned as error:
             return found.changed(no_twins=str(error))
         step = int(np.clip(RECORDED_BYTES // 2 // each, 1, bench.items_per_batch))
-        pieces = (rows[at : at + step].tolist() for at in range(0, len(rows), step))
-        floor = torch.cat([bench.twins.margins(bench.model, some, True) for some in pieces]).cpu()
-    twins = Measured(rows=rows.tolist(), margins=floor.tolist(), floor=floor.tolist())
+        found, bench = (
+            found.changed(aligned=True),
+            replace(bench, items_per_batch=step, aligned=True),
+        )
+        # In the batches of the cells, which then find these twins recorded.
+        none = [np.zeros(0, dtype=int)] * loaded.folds.count
+        twins = Measured.joined(
+            Measured.of(batch.rows, batch.floor, batch.floor)
+            for stretch in loaded.stretches[:2]
+            for batch, _ in bench.batches(stretch, loaded.folds.fold, none)
+        )
     twinned = found.changed(
         stand_in="twin",
         twins=twins,
-        limit=max(found.limit, margin_limit(floor.numpy())),
+        limit=max(found.limit, margin_limit(np.array(twins.floor))),
         items_per_batch=step,
     )
     yardstick = twinned.yardstick(loaded)
@@ -163,7 +172,7 @@ def _with_twins(found: Surveyed, loaded: Loaded, bench: Bench) -> Surveyed:
     if swing["low"] > 0 and swing["mean"] >= loaded.dealing.rules.twin_swing * whole:
         # Against any other token a margin may be near zero, or below it, in the intact model.
         weak = whole < loaded.dealing.rules.twin_swing
-        return twinned.changed(held_floor=float(floor.mean()) if weak else 0)
+        return twinned.changed(held_floor=float(np.mean(twins.floor)) if weak else 0)
     return found.changed(no_twins="its answers stay right on the other items' inputs")
 
 
@@ -175,4 +184,4 @@ def _bytes_per_item(bench: Bench, rows: np.ndarray) -> int:
     together, apart = (batch.without(gates).numpy(force=True) for batch in (every, some))
     if np.abs(together[::-2] - apart).max() > ROUNDING * np.abs(together).max():
         raise Misaligned("its activations don't lie in the order of the tokens")
-    return max(1, every.bytes // len(rows))
+    return max(1, every.recorded(True).bytes // len(rows))

@@ -58,9 +58,7 @@ class Estimates:
         # By name, so that a map which gains a task keeps most of its sample.
         seed = experiment.checked.settings.seed
         small.sort(key=lambda way: digest([seed, way[0].name, way[1].name]))
-        audit = {
-            way: experiment.knocking_out(way[0].knockout, way[1]) for way in small[: rules.audited]
-        }
+        audit = {way: pairs.half_look(*way) for way in small[: rules.audited]}
         experiment.measure("checking estimates", audit.values())
         if not audit:
             return {}, {}

@@ -5,6 +5,7 @@ model would triple its memory. So each weight is widened only for the operation 
 """
 
 import copy
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -18,7 +19,8 @@ from lesion.errors import LesionError
 HALF = (torch.float16, torch.bfloat16)
 
 # A matrix is widened this many entries at a time: a readout alone can be a fifth of the model.
-_CHUNK = 2**22
+_CHUNK = 2**21
+_SCRATCH = threading.local()
 
 _aten = torch.ops.aten
 _LOOKUPS = (_aten.embedding.default, _aten.index.Tensor, _aten.index_select.default)
@@ -102,12 +104,7 @@ class Widened(Tensor):
         if isinstance(first, cls) and op is _aten.index_put_.default:
             op(first.half_precision, args[1], args[2].to(first.half_precision), *args[3:])
             return first
-        if (
-            op in _PRODUCTS
-            and not kwargs
-            and isinstance(args[-1], cls)
-            and args[-1].numel() > _CHUNK
-        ):
+        if op in _PRODUCTS and not kwargs and isinstance(args[-1], cls):
             *bias, left = map(_in_float32, args[:-1])
             return _product(left, args[-1].half_precision, *bias)
         args, kwargs = tree_map_only(Tensor, _in_float32, (args, kwargs))
@@ -148,5 +145,16 @@ def _product(left: Tensor, half: Tensor, bias: Tensor | None = None) -> Tensor:
     columns = max(1, _CHUNK // len(half))
     product = left.new_empty(len(left), half.shape[1])
     for part, into in zip(half.split(columns, 1), product.split(columns, 1), strict=True):
-        into.copy_(left @ part.float())
+        torch.mm(left, _in_scratch(part), out=into)
     return product if bias is None else product.add_(bias)
+
+
+def _in_scratch(part: Tensor) -> Tensor:
+    """Widened, until the next call. Fresh memory for each would be slow, and fragment the heap."""
+    spaces = vars(_SCRATCH)
+    if len(spaces.get(name := str(part.device), ())) < part.numel():
+        with torch.inference_mode(False):
+            spaces[name] = part.new_empty(max(_CHUNK, part.numel()), dtype=torch.float32)
+    space = spaces[name][: part.numel()]
+    by_rows = part.stride(0) > part.stride(1)
+    return (space.view(part.shape) if by_rows else space.view(part.T.shape).T).copy_(part)

@@ -1,6 +1,5 @@
 """How much of a task's margin goes with each unit, and the ranking that follows from that."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,6 @@ from safetensors.numpy import load_file, save
 from lesion.atomic import write_atomically
 from lesion.masks.sites import Layout
 from lesion.search.bench import Bench
-from lesion.search.memory import Backward
 
 # A batch has one point of the path, and batches are the sample from which noise is judged.
 _ITEMS_PER_POINT = 8
@@ -32,24 +30,27 @@ class Effects:
     def integrated(
         cls,
         bench: Bench,
-        blocks: Mapping[tuple[int, int], np.ndarray],
+        rows: np.ndarray,
+        blocks: np.ndarray,
+        shape: tuple[int, int],
         weight: np.ndarray,
         limit: float,
     ) -> Self:
-        """Integrated gradients over all gates at once. `blocks` has the rows of each wording and
-        fold. A model without any unit says little of the intact one, unless it is a twin's, so
-        from other stand-ins only the second half of the path is taken."""
-        shape = tuple(np.max(list(blocks), axis=0) + 1)
+        """Integrated gradients over all gates at once. `blocks` has the wording and the fold of
+        each of the `rows`. A model without any unit says little of the intact one, unless it is a
+        twin's, so from other stand-ins only the second half of the path is taken."""
         sums, squares = np.zeros((2, *shape, bench.layout.size), dtype=np.float32)
-        batches, backward = np.zeros(shape, dtype=np.float32), Backward(bench.model)
-        start = 0 if bench.twinned else 0.5
-        for block, rows in blocks.items():
-            batches[block] = count = -(-len(rows) // _ITEMS_PER_POINT)
-            for point, some in enumerate(np.array_split(rows, count) if count else ()):
-                gate = start + (1 - start) * (point + 0.5) / count
-                found = bench.gradient(some, weight, limit, gate, backward).numpy()
-                sums[block] += found
-                squares[block] += found**2
+        batches, start = np.zeros(shape, dtype=np.float32), 0 if bench.twinned else 0.5
+        points, owners = [], []
+        for block in np.ndindex(shape):
+            own = rows[(blocks == block).all(axis=1)]
+            batches[block] = count = -(-len(own) // _ITEMS_PER_POINT)
+            for point, some in enumerate(np.array_split(own, count) if count else ()):
+                points.append((some, start + (1 - start) * (point + 0.5) / count))
+                owners.append(block)
+        for block, found in zip(owners, bench.gradients(points, rows, weight, limit), strict=True):
+            sums[block] += found.numpy()
+            squares[block] += found.numpy() ** 2
         return cls(sums, squares, batches)
 
     @classmethod
@@ -76,9 +77,9 @@ class Effects:
     def total(self) -> np.ndarray:
         return self.sums.sum(axis=(0, 1))
 
-    @property
+    @cached_property
     def by_fold(self) -> np.ndarray:
-        return self.sums.sum(axis=0)
+        return self.sums[0] if len(self.sums) == 1 else self.sums.sum(axis=0)
 
 
 def prices(layout: Layout) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Intervals that resample whole groups of items."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 from typing_extensions import TypedDict  # Pydantic can't read the standard one before Python 3.12.
 
 RESAMPLES = 2000
@@ -43,7 +43,7 @@ def interval(
     """
     groups = max(2, groups)
     stretch = np.sqrt(groups / (groups - 1))
-    tail = stats.norm.cdf(stretch * stats.t.ppf(alpha / 2, groups - 1))
+    tail = special.ndtr(stretch * special.stdtrit(groups - 1, alpha / 2))
     low, high = np.nanquantile(resampled, [tail, 1 - tail])
     missed = 1 - (alpha / 2) ** (1 / groups)
     low, high = np.clip([min(low, mean - missed), max(high, mean + missed)], *bounds)

@@ -34,15 +34,15 @@ class Budget(NamedTuple):
 
 
 def budget_for(device: torch.device) -> Budget:
-    return Budget(1024, 64, 256) if device.type == "cpu" else Budget(4096, 1024, 2048)
+    return Budget(1024, 64, 512) if device.type == "cpu" else Budget(4096, 1024, 2048)
 
 
 @dataclass(frozen=True)
 class Batch:
     """`places` says where each sequence's positions lie in the flattened output.
 
-    A sequence may hold (token, donor, fold) in place of each token. Two then share a prefix only
-    as far as they share all three.
+    A sequence may hold (token, donor) or (token, donor, lane) in place of each token. Two then
+    share a prefix only as far as they share all of those.
     """
 
     ids: Tensor

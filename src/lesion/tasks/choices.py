@@ -54,6 +54,12 @@ def margins_of(model: nn.Module, items: Iterable[Comparisons]) -> Tensor:
     return _in_rows(leads, list(map(len, answers))).amax(dim=1)
 
 
+def unscored(model: nn.Module, items: Sequence[Comparisons]) -> Tensor:
+    """The passes that `margins_of` would make, without the work of the output layer."""
+    inputs = dict.fromkeys(term.inputs for item in items for terms in item for term in terms)
+    return summed(model, [[Term(own, 0, 0, 0) for own in inputs]])
+
+
 def _in_rows(values: Tensor, lengths: list[int]) -> Tensor:
     """A row for each run of values; one that is shorter than the others repeats its last."""
     if len(values) == len(lengths):

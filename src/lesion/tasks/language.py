@@ -1,7 +1,7 @@
 """Sum weighted log probabilities of tokens under a language model, doing as little as it can."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,8 @@ from lesion.tasks.passes import batches, final_states, logits_of, readout_of, tr
 
 # A masked model reads a copy of the text for each token, so not all of them can be held at once.
 _TOKENS_HELD = 2**20
+# On a CPU, logits are made and used so many tokens at a time, while they are in its cache.
+_TOKENS_PER_PIECE = 1024
 
 
 class AnyOf(NamedTuple):
@@ -114,20 +116,42 @@ class _Logits:
         logits = (self._outputs[at].float() * readout.weight[tokens].float()).sum(dim=-1)
         return logits if readout.bias is None else logits + readout.bias[tokens]
 
-    def in_full(self, places: Sequence[int]) -> Tensor:
-        rows, readout = self._outputs[self.index(places)], self._readout
-        if readout is None:
-            return rows.float()
-        if not places:
-            return rows.new_zeros(0, 1).float()
-        return nn.functional.linear(rows, readout.weight, readout.bias).float()
+    def log_totals(self, places: Sequence[int], sets: Sequence[tuple[int, AnyOf]]) -> Tensor:
+        """The log of the summed exponentials: at each of the `places`, then of each of the `sets`,
+        which name their place by its number among those."""
+        rows, pieces = self.index([row for row, _ in sets]), []
+        allowed = _allowed([tokens for _, tokens in sets], self._outputs.device) if sets else None
+        for start, logits in self._in_pieces(places):
+            pieces.append([logits.logsumexp(dim=1)])
+            if allowed is not None:
+                among = logits[rows].where(allowed[:, start : start + logits.shape[1]], -torch.inf)
+                pieces[-1].append(among.logsumexp(dim=1))
+        return torch.stack(list(map(torch.cat, pieces))).logsumexp(dim=0)
 
     @torch.no_grad()  # The gradient is that of the one token, so it needn't cross the vocabulary.
     def likeliest(self, places: Sequence[int], but: Sequence[Tokens]) -> Tensor:
-        logits = self.in_full(places)
-        rows = [row for row, tokens in enumerate(but) for _ in tokens]
-        logits[self.index(rows), self.index([t for tokens in but for t in tokens])] = -torch.inf
-        return logits.argmax(dim=-1)
+        values, tokens = [], []
+        for start, logits in self._in_pieces(places):
+            inside = range(start, start + logits.shape[1])
+            barred = [(row, t - start) for row, own in enumerate(but) for t in own if t in inside]
+            if barred:
+                logits[tuple(map(self.index, zip(*barred, strict=True)))] = -torch.inf
+            value, token = logits.max(dim=1)
+            values.append(value)
+            tokens.append(start + token)
+        return torch.stack(tokens).gather(0, torch.stack(values).argmax(dim=0, keepdim=True))[0]
+
+    def _in_pieces(self, places: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Every logit at the `places`, each piece with the number of its first token."""
+        rows, readout = self._outputs[self.index(places)], self._readout
+        if readout is None:
+            yield 0, rows.float()
+            return
+        size = _TOKENS_PER_PIECE if rows.is_cpu else len(readout.weight)
+        for start in range(0, len(readout.weight), size):
+            piece = slice(start, start + size)
+            bias = None if readout.bias is None else readout.bias[piece]
+            yield start, nn.functional.linear(rows, readout.weight[piece], bias).float()
 
 
 def _read(model: nn.Module, batch: Batch, places: list[int], reads: list[list[Term]]) -> Tensor:
@@ -149,11 +173,11 @@ def _read(model: nn.Module, batch: Batch, places: list[int], reads: list[list[Te
     if rivals:
         at = [places[read] for read, _, _ in rivals]
         tokens = torch.cat([tokens, logits.likeliest(at, [rival.but for _, rival, _ in rivals])])
-    chosen = logits.of_tokens([places[entry[0]] for entry in (*singles, *rivals)], tokens)
-    full = logits.in_full(list(in_full))
-    rows = logits.index([row_of[places[read]] for read, _ in normalised])
-    of_sets = [_log_total(full[row_of[places[read]]], tokens) for read, tokens, _ in sets]
-    values = torch.cat([chosen, *of_sets, -full.logsumexp(dim=-1)[rows]])
+    values = logits.of_tokens([places[entry[0]] for entry in (*singles, *rivals)], tokens)
+    if in_full:
+        totals = logits.log_totals(list(in_full), [(row_of[places[r]], own) for r, own, _ in sets])
+        rows = logits.index([row_of[places[read]] for read, _ in normalised])
+        values = torch.cat([values, totals[len(in_full) :], -totals[rows]])
 
     entries = [*singles, *rivals, *sets, *normalised]
     owners = sent([entry[0] for entry in entries], values.device)
@@ -161,7 +185,8 @@ def _read(model: nn.Module, batch: Batch, places: list[int], reads: list[list[Te
     return values.new_zeros(len(reads)).index_put((owners,), weights * values, accumulate=True)
 
 
-def _log_total(logits: Tensor, tokens: AnyOf) -> Tensor:
-    allowed = tokens.allowed.clone()
-    allowed[list(tokens.but)] = False
-    return logits.where(sent(allowed, logits.device), -torch.inf).logsumexp(dim=0, keepdim=True)
+def _allowed(sets: Sequence[AnyOf], device: torch.device) -> Tensor:
+    allowed = torch.stack([tokens.allowed for tokens in sets])
+    for row, tokens in enumerate(sets):
+        allowed[row, list(tokens.but)] = False
+    return sent(allowed, device)

@@ -28,8 +28,8 @@ class Pass:
     """The leading `shape` of the activations, and names for places in it, flattened.
 
     Within one `source`, equal names must mean equal activations. Padding has no name. `donors`
-    has, for each place, the row of another pass's recording that stands in there, and the fold of
-    the item that the place belongs to.
+    has, for each place, the row of another pass's recording that stands in there, and perhaps
+    the lane whose gates apply there.
     """
 
     source: object

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import repeat
+from operator import ne
 from typing import Any, Protocol
 
 import numpy as np
@@ -101,7 +102,6 @@ class TextTwins:
         partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng)
         self.openings = [i.twin or openings[at] for i, at in zip(items, partners, strict=True)]
         self.task, self.twins = task, task.with_items(list(map(_twin, items, self.openings)))
-        self._folds = [fold for fold, _ in blocks]
         self._sides = lru_cache(_ITEMS_KEPT)(self._both_sides)
 
     def margins(
@@ -124,16 +124,13 @@ class TextTwins:
             return [both[twin] for both in sides]
         paired = cache(partial(_with_donors, recorded=other))
 
-        def patched(fold: int, term: Term, donor: Term) -> Term:
+        def patched(term: Term, donor: Term) -> Term:
             shift = donor.position - term.position
-            return term._replace(inputs=paired(term.inputs, donor.inputs, shift, fold))
+            return term._replace(inputs=paired(term.inputs, donor.inputs, shift))
 
         return [
-            [
-                list(map(patched, repeat(self._folds[row]), *sums))
-                for sums in zip(both[twin], both[not twin], strict=True)
-            ]
-            for row, both in zip(rows, sides, strict=True)
+            [list(map(patched, *sums)) for sums in zip(both[twin], both[not twin], strict=True)]
+            for both in sides
         ]
 
     def _both_sides(self, model: nn.Module, row: int) -> tuple[Comparisons, Comparisons]:
@@ -144,7 +141,7 @@ class TextTwins:
         return own, twins if list(map(len, own)) == list(map(len, twins)) else own
 
 
-def _with_donors(tokens: Tokens, donor: Tokens, shift: int, fold: int, recorded: Recorded) -> Any:
+def _with_donors(tokens: Tokens, donor: Tokens, shift: int, recorded: Recorded) -> Any:
     """Each token with the donor's place that stands for it.
 
     What both begin with lines up from the start, and the rest from the answer. Where the donor is
@@ -153,7 +150,18 @@ def _with_donors(tokens: Tokens, donor: Tokens, shift: int, fold: int, recorded:
     common = common_length(tokens, donor)
     places = (at if at < common else max(at + shift, common) for at in range(len(tokens)))
     rows = (recorded[donor, min(place, len(donor) - 1)] for place in places)
-    return tuple(zip(tokens, rows, repeat(fold)))
+    return tuple(zip(tokens, rows, strict=True))
+
+
+def in_lane(item: Comparisons, lane: int, only_at: int | None = None) -> Comparisons:
+    """Each token with its donor and the `lane`. With `only_at`, other positions are in lane 0."""
+
+    @cache
+    def tagged(inputs: Any) -> Any:
+        pairs = inputs if isinstance(inputs[0], tuple) else zip(inputs, repeat(0))
+        return tuple((*pair, lane * (only_at in (None, at))) for at, pair in enumerate(pairs))
+
+    return [[term._replace(inputs=tagged(term.inputs)) for term in terms] for terms in item]
 
 
 def _partners(
@@ -172,8 +180,8 @@ def _partners(
         def distance(other: int) -> tuple[int, float]:
             # Among other answers, the likest prompt would mostly keep the very cue that decides.
             flips = answers[other] == (wrong, right)
-            unlike = sum(a != b for a, b in zip(own, prompts[other], strict=False))
-            return abs(len(prompts[other]) - len(own)), unlike if flips else np.inf
+            unlike = sum(map(ne, own, prompts[other])) if flips else np.inf
+            return abs(len(prompts[other]) - len(own)), unlike
 
         block = blocks[row]
         pools = by_answer.get((block, (wrong, right)), []), alike[block, len(own)], by_block[block]
