@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lesion.composition.judge import Evidence, is_specific, use_of
-from lesion.experiment.judge import Blow, Side, judge
+from lesion.experiment.judge import Blow, Side, judge, may_settle
 from lesion.experiment.rules import Rules
 from lesion.stats.shares import around, share
 
@@ -50,6 +50,29 @@ def test_relations(one, other, likeness, relation):
     assert found.relation == mirrored.relation == relation
     assert found.dependent == mirrored.dependent == ("b" if relation == "nested" else None)
     assert bool(found.reasons) == (relation != "separate")
+
+
+@pytest.mark.parametrize(
+    ("one", "likeness", "worth"),
+    [
+        (side("a", blow(0.3, reach=0.2)), 0.0, True),  # It may yet spare.
+        (side("a", blow(0.4, reach=0.1)), 0.0, False),  # It crosses, but the two are unlike.
+        (side("a", blow(0.4, reach=0.1)), 0.4, True),
+        (side("a", 0.7, sparing=0.42, by_heads=True), 0.4, True),
+        (side("a", 0.7, sparing=0.6, by_heads=True), 0.4, False),
+        (side("a", blow(0.1, reach=0.4), one_way=True), 0.0, False),
+    ],
+)
+def test_more_items_are_taken_only_where_they_could_settle_a_pair(one, likeness, worth):
+    assert may_settle((one, side("b", 0)), likeness, RULES) == worth
+
+
+def test_half_a_look_is_enough_only_far_from_every_threshold():
+    assert blow(0, reach=0.1).plain(RULES)
+    assert blow(0.8, reach=0.2).plain(RULES)
+    assert not blow(0, reach=0.17).undecided(RULES)
+    assert not blow(0, reach=0.17).plain(RULES)
+    assert not blow(0, first=(0.9, 0.6)).plain(RULES)
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,8 @@ from lesion import (
     score,
     skill_map,
 )
+from lesion.experiment.judge import Blow
+from lesion.experiment.pairs import Pairs
 from lesion.models.copies import seeded
 from lesion.report.page import render
 from lesion.report.skill_map import page
@@ -118,6 +120,29 @@ def test_a_pair_gets_the_same_relation_from_a_map_as_from_dissociate(rules):
     assert relations.count("separate") == 8
 
 
+def test_a_second_look_at_a_screened_task_gives_the_losses_of_dissociate(monkeypatch):
+    """The map has scored only 96 of each task's items intact by then."""
+    monkeypatch.setattr(Pairs, "_needs_more_items", lambda *_: True)
+    monkeypatch.setattr(Blow, "undecided", lambda *_: True)
+    network, tasks, _ = grouped_network([2], "one rule", items=300)
+    found, verdict = mapped(network, tasks), dissociate(network, tasks, progress=False)
+    one, other = tasks
+    assert found.baselines[other].items == 96
+    assert found.square("items").at[one, other] == 300
+    expected = verdict.tasks[one].margin_loss[other]["mean"]
+    assert found.damage.at[one, other] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_map_names_the_pairs_that_are_separate_in_spite_of_common_heads(planted):
+    found = planted[3]
+    assert "same heads" not in str(found) + render(page.page(found))
+    first, *others = found.relations
+    found = found.changed(relations=[first.changed(common_heads=True), *others])
+    named = f"same heads: {' and '.join(first.tasks)}."
+    assert named in " ".join(str(found).split())
+    assert named in render(page.page(found))
+
+
 def test_the_classes_of_one_classifier_are_not_skills_apart():
     inputs = torch.randn(800, 2)
     tasks = {str(sign): tiny.sign_task(inputs[inputs[:, 0] * sign > 0], 0) for sign in (1, -1)}
@@ -196,7 +221,7 @@ def test_a_map_opens_as_it_was_saved(planted, tmp_path):
     assert set(scored.values()) == {
         96,
         400,
-    }  # More only where a first look left the skill in doubt.
+    }  # 400 where a first look left a doubt.
 
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("trials"))
     (tmp_path / "cells.csv").write_text("knockout,task\n")

@@ -230,3 +230,18 @@ def test_unspaced_text_in_a_masked_model_that_finds_words_by_their_spaces():
     ]
     rows = [("", ["犬が"], ["猫が"]), ("犬が[MASK]る", ["走"], ["寝"])]
     assert margins(model, tokenizer, *rows) == close_to(expected)
+
+
+@pytest.mark.parametrize("bad", ["w12 w13", "w10 w11 w12", None], ids=["other", "longer", "any"])
+def test_logits_in_pieces_give_the_margins_and_gradients_of_the_whole_vocabulary(monkeypatch, bad):
+    model = tiny.build("gpt2")
+    answers = {"good": "w10 w11"} | ({"bad": bad} if bad else {})
+    task = Pairs([{"prompt": f"w{n} w2", **answers} for n in range(6)], tiny.tokenizer())
+
+    def measured():
+        margins = task.margins(model, range(6))
+        return margins, torch.autograd.grad(margins.sum(), model.transformer.wpe.weight)
+
+    whole = measured()
+    monkeypatch.setattr("lesion.tasks.language._TOKENS_PER_PIECE", 3)
+    torch.testing.assert_close(measured(), whole, atol=1e-5, rtol=1e-4)

@@ -77,6 +77,7 @@ def draw(experiment: Experiment) -> SkillMap:
                 relation=found.relation,
                 dependent=found.dependent,
                 measured=(one, other) not in trusted and (other, one) not in trusted,
+                common_heads=found.common_heads,
             )
             for (one, other), found in judged.items()
         ],

@@ -331,13 +331,15 @@ class Knockout(Value):
 class MapRelation(Value):
     """How two `tasks` relate. If they are nested, `dependent` needs the other's units too.
 
-    Unless it is `measured`, the relation rests on an estimate.
+    Unless it is `measured`, the relation rests on an estimate. With `common_heads`, they are
+    separate although both need some of the same heads; older maps didn't record that.
     """
 
     tasks: list[str]
     relation: RelationName
     dependent: str | None
     measured: bool
+    common_heads: bool | None = None
 
 
 class Group(Value):

@@ -82,7 +82,8 @@ def _relations(found: SkillMap) -> Section | None:
     caption += f" These are the strongest of {len(pairs):,}." * (len(pairs) > len(rows))
     return tabled(
         "How the pairs relate",
-        "`result.json` has every pair. A map has one knockout for each skill, and few controls. "
+        f"{text.common_heads(found)} ".lstrip()
+        + "`result.json` has every pair. A map has one knockout for each skill, and few controls. "
         "Before you rest a claim on one pair, run `dissociate` on it. Any two tasks can take the "
         f"place of these: `{found.command(*text.example_pair(found) or ())}`",
         Table(["relation", "pairs measured", "only estimated"], kinds, name="relations"),

@@ -22,11 +22,18 @@ def as_text(found: SkillMap) -> str:
         *groups,
         alone(found) and f"Alone: {listed(found, alone(found))}.",
         one_way and f"One way: {first_few(one_way, _MOST_LISTED, '; ')}.",
+        common_heads(found),
         found.skipped and f"Set aside: {', '.join(found.skipped)}.",
     )
     if pair := example_pair(found):
         text += f"\n\nFor a full test of any pair, such as this one:\n{found.command(*pair)}"
     return text
+
+
+def common_heads(found: SkillMap) -> str:
+    pairs = [" and ".join(r.tasks) for r in found.relations if r.common_heads]
+    listing = first_few(pairs, _MOST_LISTED, "; ")
+    return f"Separate, though both need some of the same heads: {listing}." if pairs else ""
 
 
 def about_group(found: SkillMap, group: Group) -> str:

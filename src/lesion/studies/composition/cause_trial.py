@@ -19,7 +19,7 @@ from lesion.masks.select import Ranking
 from lesion.masks.state import device_of
 from lesion.masks.wiring import wired
 from lesion.models.copies import seeded
-from lesion.results.settings import ALGORITHM, Search
+from lesion.results.settings import ALGORITHM
 from lesion.runs.rehearsal import extrapolated
 from lesion.runs.trials import Trial, Workspace
 from lesion.studies.composition.cause_measure import (
@@ -257,16 +257,10 @@ class Network(Trial[Measured], Shared):
     def _verdict(self, model: nn.Sequential, tasks: dict[str, Skill]) -> str:
         # Neighbours on the ring and in one half, so that both supports treat them alike.
         two = {name: tasks[name] for name in ("module 1 in pairs", "module 2 in pairs")}
-        search = Search(steps=self.search_steps)
         try:
             with warnings.catch_warnings(action="ignore", category=LesionWarning):
                 return dissociate(
-                    model,
-                    two,
-                    sites=SITES,
-                    mask_seeds=self.mask_seeds,
-                    search=search,
-                    progress=False,
+                    model, two, sites=SITES, mask_seeds=self.mask_seeds, progress=False
                 ).verdict
         except AtChance:
             return "no skill"

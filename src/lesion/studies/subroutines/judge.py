@@ -11,7 +11,7 @@ from lesion.composition.entry import compose
 from lesion.errors import LesionWarning
 from lesion.experiment.checks import AtChance
 from lesion.masks.mask import Mask
-from lesion.results.settings import ALGORITHM, Search
+from lesion.results.settings import ALGORITHM
 from lesion.runs.trials import R, Trial, Workspace
 from lesion.stats.bootstrap import Interval
 from lesion.studies.networks.encoders import split_at
@@ -24,6 +24,8 @@ from lesion.verdict.entry import dissociate
 
 # Independent groups of problems that a verdict needs.
 MIN_GROUPS = 25
+# For a dry run: about what ranking and the cells pass through the network.
+_STIMULI_SEEN = 20_000
 
 
 class Judged(Value):
@@ -49,7 +51,6 @@ class _OnNeurons(Trial[R]):
 
     network: Network
     start: int
-    steps: int
 
     def _problems(self, workspace: Workspace, rule: Rule) -> OddOneOut:
         data = self.network.data
@@ -65,13 +66,12 @@ class _OnNeurons(Trial[R]):
         searched = dict(split_at(model, self.start)[1].named_children())
         return {
             "include": [site for site in Mask.full(model) if site.partition(".")[0] in searched],
-            "search": Search(steps=self.steps),
             "out": workspace.folder(self) / "run",
             "progress": False,
         }
 
     def _seconds(self, device: torch.device) -> float:
-        seen = 7 * (self.steps * 150 + 3 * self.network.data.sizes[2])
+        seen = _STIMULI_SEEN + 3 * self.network.data.sizes[2]
         return seen * seconds_per_stimulus(self.network.architecture, self.start, device)
 
 

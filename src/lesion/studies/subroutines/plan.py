@@ -277,7 +277,7 @@ class Plan:
                 measure("published", best)
                 measure("published", best.changed(network=untrained, penalty=settings.penalty))
         if settings.verdict_steps:
-            judge = Judge(network=trained, start=settings.starts[0], steps=settings.verdict_steps)
+            judge = Judge(network=trained, start=settings.starts[0])
             self.verdicts += [(model, done) for done in self._done([judge])]
             for done in self._done([Compose(**dict(judge))]):
                 self.compositions[trained] = results[done]
