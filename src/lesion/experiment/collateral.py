@@ -54,12 +54,8 @@ def collateral(model: nn.Module, mask: Mask, general: General, seed: int = 0) ->
             return _losses(model, general) - intact
 
     change = changes(mask)
-    mean, reach = (
-        float(change.mean()),
-        float(
-            special.stdtrit(len(change) - 1, 0.975) * np.std(change, ddof=1) / len(change) ** 0.5
-        ),
-    )
+    mean, error = float(change.mean()), float(np.std(change, ddof=1)) / len(change) ** 0.5
+    reach = float(special.stdtrit(len(change) - 1, 0.975)) * error
     at_random = [changes(random_like(mask, seed + draw)) for draw in range(_RANDOM_DRAWS)]
     return {
         "intact": float(intact.mean()),

@@ -219,9 +219,7 @@ class Experiment:
     def _complete_surveys(self, tasks: Collection[Tested]) -> None:
         """A task that was only screened gets the intact margins of its second look."""
         cells = {
-            task: Ask(
-                task, Units.of([[]] * task.loaded.folds.count), BOTH_LOOKS, stand_in="zero"
-            ).cells[-1]
+            task: Cell(survey=task.survey, units=task.no_units, stand_in="zero", stretch=FIRST_LOOK)
             for task in sorted(tasks, key=lambda task: task.name)
             if np.isnan(task.yardstick.intact[task.loaded.stretches[-1]]).any()
         }

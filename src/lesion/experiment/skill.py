@@ -39,6 +39,10 @@ class Tested:
     def layout(self) -> Layout:
         return self.survey.subject.layout
 
+    @property
+    def no_units(self) -> Units:
+        return Units.of([[]] * self.loaded.folds.count)
+
     def accuracy(self, rows: list[int], margins: list[float]) -> records.Interval:
         right = credit(np.array(margins), self.loaded.pool.chance[rows])
         return clipped(share(right, np.ones(len(rows)), self.loaded.folds.group[rows]))

@@ -107,11 +107,10 @@ class Stack(nn.Module):
         """For the first two positions of each `a`, and the last two of each problem."""
         count, a, b = problems.modulus, problems.a, problems.b
         normed = self._norm("blocks.0.attention_norm", distinct)
-        projected = [
+        query, key, value = (
             self._linear(f"blocks.0.{n}", normed).split([count, 1, count, 1], dim=2)
             for n in ("query", "key", "value")
-        ]
-        query, key, value = projected
+        )
         keys, values = ([_columns(t[0], a), t[1], _columns(t[2], b), t[3]] for t in (key, value))
 
         def attend(query: Tensor, keys: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
@@ -140,6 +139,7 @@ class Stack(nn.Module):
         return weight @ inputs + bias
 
     def _norm(self, name: str, inputs: Tensor) -> Tensor:
+        """A layer norm, written out since torch's can't leave out the last axis."""
         scale, shift = self.stacked(f"{name}.weight"), self.stacked(f"{name}.bias")
         centred = inputs.float() - inputs.float().mean(dim=1, keepdim=True)
         normed = centred * (centred.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()
