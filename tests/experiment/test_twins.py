@@ -1,6 +1,9 @@
 """Twins and their patching, against passes that are written out by hand."""
 
+import copy
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -213,6 +216,18 @@ def test_recordings_are_reused_and_other_tasks_give_way_when_memory_is_short(mon
     assert [passes_for(bench) for bench in (other, other, one, other)] == [1, 1, 2, 2]
     monkeypatch.setattr(recording, "RECORDED_BYTES", 1)
     assert [passes_for(bench) for bench in (other, other)] == [1, 2]
+
+
+def test_twins_let_go_of_their_model_without_a_garbage_collection(request):
+    """The command line seldom collects, and a series loads one checkpoint after another."""
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    model = copy.deepcopy(tiny.build("gpt2"))
+    twins = twins_of(model, Pairs(items_with_twins(), tiny.tokenizer()), [(0, 0)] * 12, seed=0)
+    twins.comparisons(model, [0], True)
+    held = weakref.ref(model)
+    del model, twins
+    assert held() is None
 
 
 def test_effects_add_up_to_what_removing_every_unit_takes():

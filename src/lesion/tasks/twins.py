@@ -102,7 +102,8 @@ class TextTwins:
         partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng)
         self.openings = [i.twin or openings[at] for i, at in zip(items, partners, strict=True)]
         self.task, self.twins = task, task.with_items(list(map(_twin, items, self.openings)))
-        self._sides = lru_cache(_ITEMS_KEPT)(self._both_sides)
+        # Not a method: that cycle would keep the model alive until a full garbage collection.
+        self._sides = lru_cache(_ITEMS_KEPT)(partial(_both_sides, self.task, self.twins))
 
     def margins(
         self,
@@ -133,12 +134,15 @@ class TextTwins:
             for both in sides
         ]
 
-    def _both_sides(self, model: nn.Module, row: int) -> tuple[Comparisons, Comparisons]:
-        own = self.task.comparisons(model, row)
-        with warnings.catch_warnings(action="ignore", category=LesionWarning):  # The items warned.
-            twins = self.twins.comparisons(model, row)
-        # After another prompt, an answer may fall into other tokens.
-        return own, twins if list(map(len, own)) == list(map(len, twins)) else own
+
+def _both_sides(
+    task: Choices, twins: Choices, model: nn.Module, row: int
+) -> tuple[Comparisons, Comparisons]:
+    own = task.comparisons(model, row)
+    with warnings.catch_warnings(action="ignore", category=LesionWarning):  # The items warned.
+        other = twins.comparisons(model, row)
+    # After another prompt, an answer may fall into other tokens.
+    return own, other if list(map(len, own)) == list(map(len, other)) else own
 
 
 def _with_donors(tokens: Tokens, donor: Tokens, shift: int, recorded: Recorded) -> Any:
