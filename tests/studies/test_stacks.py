@@ -31,7 +31,7 @@ def run(study, folder, **flags):
 @pytest.mark.parametrize("study", ["language", "vision"])
 def test_a_search_goes_in_a_stack_as_it_does_alone(study, tmp_path):
     flags = {"starts": "-2", "initial_scores": "0,0.01", "mask_batch_size": "32"}
-    run(study, tmp_path, stacked="true", mask_epochs="2", **flags)
+    run(study, tmp_path, stacked="true", mask_epochs="2", mask_logit_scale="8", **flags)
     _, results = stored_run(tmp_path, find(study))
     stack = next(t for t in results if isinstance(t, FindMasks) and t.networks[0].base)
     workspace = Workspace(tmp_path, CPU)
@@ -45,6 +45,10 @@ def test_a_search_goes_in_a_stack_as_it_does_alone(study, tmp_path):
         assert together.alone == pytest.approx(alone.alone, abs=0.05)
         for side, score in alone.ablated.items():
             assert together.ablated[side].loss == pytest.approx(score.loss, abs=2e-3)
+    unscaled = member.changed(logit_scale=1)
+    unscaled.run(workspace)
+    other = unscaled.load(workspace)
+    assert (other & theirs).removed - (other | theirs).removed > 0.01 * alone.maskable
 
 
 def test_a_run_with_a_control_reads_both_lengths_and_searches_fresh_seeds_alone(tmp_path):

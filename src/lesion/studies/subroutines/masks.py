@@ -117,6 +117,7 @@ class MaskSearch(Trial[R]):
     penalty: float
     items: int | None
     seed: int
+    logit_scale: float = 1
 
     @property
     def setting(self) -> str:
@@ -148,7 +149,7 @@ class MaskSearch(Trial[R]):
         (task, cache), layout = frozen.problems("train", self.rule, self.items), frozen.layout
 
         def draw_loss(size: int, rng: np.random.Generator) -> Loss:
-            return partial(task.loss, rows=task.batch(size, rng))
+            return partial(task.loss, rows=task.batch(size, rng), scale=self.logit_scale)
 
         objective = Subnetwork(draw_loss, self.penalty)
         with cache.replaying(), _without_denormals():
@@ -206,6 +207,7 @@ class FindMasks(Trial[Stacked]):
     penalty: float
     items: int | None
     compiled: bool
+    logit_scale: float = 1
 
     @property
     def label(self) -> str:
@@ -214,7 +216,7 @@ class FindMasks(Trial[Stacked]):
 
     @property
     def members(self) -> list[FindMask]:
-        shared = {"start": self.start, "penalty": self.penalty, "items": self.items, "seed": 0}
+        shared = self.model_dump(include={"start", "penalty", "items", "logit_scale"}) | {"seed": 0}
         return [
             FindMask.model_validate({"network": network, "rule": rule, "search": search, **shared})
             for network, rule, search in product(self.networks, SUBROUTINE_RULES, self.searches)
@@ -239,7 +241,14 @@ class FindMasks(Trial[Stacked]):
         problems = places(first.data, workspace, rules, training[0])
         with _without_denormals():
             scores = search_together(
-                backs, training, problems, searches, self.penalty, self.compiled, self.label
+                backs,
+                training,
+                problems,
+                searches,
+                self.penalty,
+                self.compiled,
+                self.logit_scale,
+                self.label,
             )
         layout = Mask.full(models[0], "weight", include=list(scores)).layout
         kept = torch.cat([scores[site.name].flatten(2) > 0 for site in layout.sites], dim=2)

@@ -117,6 +117,7 @@ class Plan:
                 penalty=grid[0].penalty,
                 items=grid[0].items,
                 compiled=self.settings.compiled,
+                logit_scale=grid[0].logit_scale,
             )
             if self._done([stack]):
                 each = zip(stack.members, self.results[stack].searched, strict=True)
@@ -233,6 +234,7 @@ class Plan:
                 penalty=settings.penalty,
                 items=items,
                 seed=0,
+                logit_scale=settings.mask_logit_scale,
             )
             for start, rate, score in itertools.product(
                 starts, settings.mask_learning_rates, settings.initial_scores

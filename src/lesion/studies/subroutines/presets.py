@@ -44,7 +44,7 @@ _GPU: dict[str, Any] = {
     "compiled": True,
 }
 _SMALL_VISION = Vision(
-    **_LAPTOP,
+    **_LAPTOP | {"mask_batch_size": 32},
     models=("small-resnet",),
     side=48,
     items=(4800, 512, 1024),
@@ -55,14 +55,21 @@ _SMALL_VISION = Vision(
     logit_scale=8,
     good_enough=0.97,
     starts=(-2, -1),
-    penalty=2e-6,
+    # With a lower one, masks reach into both halves of the positive control.
+    penalty=6e-5,
+    mask_logit_scale=8,
     mask_items=2048,
     mask_epochs=6,
     simclr_epochs=10,
     simclr_batch_size=64,
 )
 _MATCHED_VISION = _SMALL_VISION.changed(
-    matched=True, items=(4096, 384, 896), base_seeds=7, base_epochs=40
+    models=("small-resnet", "small-resnet+modular"),
+    matched=True,
+    items=(4096, 384, 896),
+    base_seeds=7,
+    base_epochs=40,
+    half_length=True,
 )
 
 
@@ -93,7 +100,6 @@ VISION = Study(
         "workstation": _MATCHED_VISION,
         "gpu": _MATCHED_VISION.changed(
             **_GPU,
-            models=("small-resnet", "small-resnet+modular"),
             starts=(0, -2, -1),
             initial_scores=(-0.05, 0, 0.05, 0.1),
             mask_epochs=28,

@@ -44,6 +44,7 @@ class Settings(Value):
     initial_scores: tuple[float, ...] = Field(default=(-0.05, 0, 0.05, 0.1), min_length=1)
     starts: tuple[int, ...] = Field(default=(0, -2, -1), min_length=1)
     penalty: float = Field(default=1e-8, ge=0)
+    mask_logit_scale: float = Field(default=1, gt=0)
     short_steps: int = Field(default=0, ge=0)
     short_batch_size: Count = 64
     short_penalty: Annotated[float, Field(ge=0)] | None = None

@@ -36,6 +36,7 @@ def search_together(
     searches: Sequence[Search],
     penalty: float,
     compiled: bool = False,
+    logit_scale: float = 1,
     label: str | None = None,
 ) -> Tensors:
     """Each matrix's scores, of shape (networks, searches, ...).
@@ -68,7 +69,7 @@ def search_together(
         batch = features[:, blocks[at]].flatten(1, 2), problems[:, blocks[at]]
         return scores, means, squares, weights, *batch, rates, schedule[at].clone()
 
-    step: Callable[..., None] = partial(_step, networks[0], compiled)
+    step: Callable[..., None] = partial(_step, networks[0], compiled, logit_scale)
     # Only plain attention can be mapped over searches on every device.
     with sdpa_kernel(SDPBackend.MATH):
         if compiled:
@@ -100,6 +101,7 @@ def _compiled(step: Callable[..., None], example: tuple[object, ...]) -> Callabl
 def _step(
     network: nn.Module,
     bfloat16: bool,
+    logit_scale: float,
     scores: Tensors,
     means: Tensors,
     squares: Tensors,
@@ -116,7 +118,8 @@ def _step(
         gated = weights | {name: weights[name] * gate for name, gate in gates.items()}
         with _Bfloat16Products() if bfloat16 else nullcontext():
             embeddings = functional_call(network, gated, features)
-        return odd_one_out(embeddings, problems) + penalty * sum(g.sum() for g in gates.values())
+        kept = sum(gate.sum() for gate in gates.values())
+        return odd_one_out(embeddings, problems, logit_scale) + penalty * kept
 
     each_search = vmap(grad(loss), in_dims=(0, None, None, 0))
     gradients = vmap(each_search, in_dims=(0, 0, 0, None))(scores, weights, features, problems)
