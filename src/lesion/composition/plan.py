@@ -15,8 +15,8 @@ from lesion.experiment.judge import Blow, flaw
 from lesion.experiment.pairs import Pairs, own_cells
 from lesion.experiment.skill import Skill, Tested
 from lesion.experiment.wording import general_cautions, units_of
-from lesion.results import records
 from lesion.results.composition import Composition
+from lesion.results.composition_records import Explained, OwnError, Part
 from lesion.results.units import unit_table
 from lesion.tasks.twins import TextTwins
 
@@ -96,7 +96,7 @@ class Composing:
             flaw(whole.name, whole.surveyed.one_way, loss(self.pairs.own[whole]), self.rules),
         )
 
-    def _part(self, part: Skill) -> records.Part:
+    def _part(self, part: Skill) -> Part:
         evidence, own_error = self._evidence(part), None
         use, sentence = use_of(evidence, self.rules)
         if evidence.own_error:
@@ -106,8 +106,8 @@ class Composing:
             losses = {name: self.pairs.loss(ask) for name, ask in asks.items()}
             others = {name: loss for name, loss in losses.items() if name != part.name}
             specific = is_specific(evidence.own_error, others, self.rules)
-            own_error = records.OwnError(margin_loss=losses, specific=specific)
-        return records.Part(
+            own_error = OwnError(margin_loss=losses, specific=specific)
+        return Part(
             use=use,
             sentence=sentence,
             size=part.masks[0].removed,
@@ -121,11 +121,11 @@ class Composing:
             own_error=own_error,
         )
 
-    def _explained(self, used: Sequence[Skill]) -> records.Explained:
+    def _explained(self, used: Sequence[Skill]) -> Explained:
         folds = zip(*(part.knockout.by_fold for part in used), strict=True)
         union = Units.of([np.unique(np.concatenate(units)) for units in folds])
         rest = Units.of(list(map(np.setdiff1d, self.whole.knockout.by_fold, union.by_fold)))
-        return records.Explained(
+        return Explained(
             together=self.pairs.loss(Ask(self.whole, union)),
             regained=self.whole.yardstick.regained(self.run[self._back(union)]),
             own_units=self.pairs.loss(Ask(self.whole, rest)),
@@ -167,9 +167,9 @@ class Composing:
 
     def _sentence(
         self,
-        parts: Mapping[str, records.Part],
+        parts: Mapping[str, Part],
         used: Sequence[Skill],
-        explained: records.Explained | None,
+        explained: Explained | None,
     ) -> str:
         unused, unclear = (
             [n for n, p in parts.items() if p.use == use] for use in ("unused", "unclear")

@@ -1,7 +1,7 @@
 """One task's ranking of units, and the size of its knockout. Neither depends on another task."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -156,7 +156,9 @@ class Rank(Trial[Ranked]):
         typical = np.nanmean(np.abs(yardstick.intact[rows]).clip(max=found.limit))
         swing = typical * yardstick.swing(found.twins or found.intact)["mean"]
         weight = loaded.balance.within(rows).weight / (len(rows) * swing)
-        bench = bench_of(self.survey, None, None, workspace)
+        # No more than a stretch has, so that the first twins are found recorded.
+        step = min(found.items_per_batch, loaded.dealing.rules.curve_items)
+        bench = replace(bench_of(self.survey, None, None, workspace), items_per_batch=step)
         with bench.running():
             shape = folds.wording_classes, folds.count
             return Effects.integrated(bench, rows, blocks, shape, weight, found.limit)

@@ -118,12 +118,11 @@ def _stored(path: Path) -> dict[str, Tensor]:
 
 
 def _intact(bench: Bench, rows: np.ndarray, read: Read) -> Measured:
-    pieces = []
     with bench.running():
-        for start in range(0, len(rows), bench.items_per_batch):
-            some = rows[start : start + bench.items_per_batch]
-            pieces.append(Measured.of(some, bench.intact(some, read), torch.zeros(len(some))))
-    found = Measured.joined(pieces)
+        found = Measured.joined(
+            Measured.of(some, bench.intact(some, read), torch.zeros(len(some)))
+            for some in bench.pieces(rows)
+        )
     bench.pool.require_finite(found.spread(len(bench.pool)), rows)
     return found
 

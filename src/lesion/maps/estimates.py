@@ -11,7 +11,7 @@ from lesion.experiment.experiment import Experiment
 from lesion.experiment.judge import Blow
 from lesion.experiment.pairs import Pairs, Way
 from lesion.experiment.skill import Skill
-from lesion.results.records import EstimateError
+from lesion.results.map_records import EstimateError
 from lesion.runs.folder import digest
 from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import around

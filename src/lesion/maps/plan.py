@@ -16,9 +16,10 @@ from lesion.maps import grouping
 from lesion.maps.estimates import Estimates, error_of
 from lesion.maps.surface import Likeness, variance_explained
 from lesion.masks.mask import Mask
-from lesion.results import records
+from lesion.results.map_records import EstimateError, Group, Knockout, MapRelation
 from lesion.results.skill_map import UNIT_COLUMNS, SkillMap
 from lesion.results.units import unit_table
+from lesion.stats.bootstrap import Interval
 from lesion.stats.shares import clipped
 
 # For a dry run: the stretches of items that are scored for each task, and for each other task.
@@ -72,7 +73,7 @@ def draw(experiment: Experiment) -> SkillMap:
         above_chance=[task.name for task in able],
         baselines={name: task.baseline for name, task in tasks.items()},
         relations=[
-            records.MapRelation(
+            MapRelation(
                 tasks=[one.name, other.name],
                 relation=found.relation,
                 dependent=found.dependent,
@@ -82,7 +83,7 @@ def draw(experiment: Experiment) -> SkillMap:
             for (one, other), found in judged.items()
         ],
         knockouts={
-            skill.name: records.Knockout(
+            skill.name: Knockout(
                 size=skill.masks[0].removed,
                 by_site=by_site(skill.masks[0]),
                 damage=clipped(losses[skill.name]),
@@ -105,7 +106,7 @@ def draw(experiment: Experiment) -> SkillMap:
     )
 
 
-def _set_aside(task: Tested, losses: Mapping[str, records.Interval], run: Experiment) -> str | None:
+def _set_aside(task: Tested, losses: Mapping[str, Interval], run: Experiment) -> str | None:
     """Whatever would leave all of a task's pairs unclear in `dissociate`."""
     if task.surveyed.no_skill:
         return f"the model is not clearly above chance: {task.surveyed.no_skill}"
@@ -141,14 +142,14 @@ def _group(
     mutual: np.ndarray,
     predicted: np.ndarray | None,
     experiment: Experiment,
-) -> records.Group:
+) -> Group:
     inside = np.isin(np.arange(len(skills)), members)
     pairs = np.outer(inside, inside) & ~np.eye(len(skills), dtype=bool)
     leaving = np.outer(inside, ~inside)
     surface = None if predicted is None else min(1, predicted[pairs].sum() / mutual[pairs].sum())
     removed = Counter(u for skill in members for u in skills[skill].knockout.by_fold[0].tolist())
     shared = [unit for unit, count in removed.most_common() if count >= max(2, len(members) / 2)]
-    return records.Group(
+    return Group(
         skills=[skills[skill].name for skill in members],
         within=loss[pairs].mean(),
         beyond=loss[leaving].mean() if leaving.any() else None,
@@ -185,7 +186,7 @@ def _sentence(
     return f"{found} {aside} set aside." if skipped else found
 
 
-def _cautions(errors: Mapping[str, records.EstimateError]) -> Iterator[str]:
+def _cautions(errors: Mapping[str, EstimateError]) -> Iterator[str]:
     if (small := errors.get("small")) and small.links:
         yield (
             f"{small.links} of {small.cells} cells with small estimates proved to cross when "

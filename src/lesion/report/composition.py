@@ -11,7 +11,7 @@ from lesion.report.page import Page, Section, Table
 from lesion.report.sections import tabled
 from lesion.report.words import by_kind, counted, noun, paragraphs
 from lesion.results.composition import Composition
-from lesion.results.records import Part
+from lesion.results.composition_records import Part
 
 _BLUE, _ORANGE, _GREEN, *_, _GREY = COLOURS
 # The colour and the line of a link.

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import pandas as pd
 from pydantic import Field, SkipValidation
 
-from lesion.results import records
+from lesion.results.composition_records import Explained, Part
 from lesion.results.lazy import Lazy, Mask, open_mask
 from lesion.results.ranked import curve_table
+from lesion.results.records import CurvePoint
 from lesion.results.settings import Settings
 from lesion.results.stored import Stored, require_tasks
 from lesion.runs.folder import mask_file
@@ -50,9 +51,9 @@ class Composition(Stored):
     format: int = FORMAT
     kind: Literal["composition"] = "composition"
     composite: str
-    parts: dict[str, records.Part]
-    explained: records.Explained | None = None
-    points: dict[str, list[records.CurvePoint]] = Field(default_factory=dict)
+    parts: dict[str, Part]
+    explained: Explained | None = None
+    points: dict[str, list[CurvePoint]] = Field(default_factory=dict)
     settings: Settings
 
     masks: SkipValidation[Mapping[str, Mask]] = Field(exclude=True)

@@ -1,7 +1,7 @@
-"""The parts of a result. Each is stored in `result.json` under the names of its fields.
+"""The parts of a verdict, some of which a composition and a map have too.
 
-An interval is a mapping with `mean`, `low` and `high`. A field is None or empty where a run didn't
-measure it.
+Each is stored in `result.json` under the names of its fields. An interval is a mapping with
+`mean`, `low` and `high`. A field is None or empty where a run didn't measure it.
 """
 
 from collections.abc import Callable
@@ -255,46 +255,6 @@ class Relation(Value):
     sparing: dict[str, Sparing] = {}  # noqa: RUF012
 
 
-class OwnError(Value):
-    """The loss of margin against each part's `bad_PART` answer, when one part is removed.
-
-    It is `specific` if that part's own error grows and the others don't; None if unclear.
-    """
-
-    margin_loss: dict[str, Interval]
-    specific: bool | None
-
-
-class Part(Value):
-    """Whether a composite uses a part, whose `size` units were found on the part's own items.
-
-    Taking them out costs the part `own_loss` and the composite `loss`, where random units cost it
-    `random` and as many of the composite's own best units `best`. Putting only them back regains
-    `regained` of the composite. `likeness` is the cosine between the two tasks' effects.
-    """
-
-    use: Literal["used", "unused", "unclear"]
-    sentence: str
-    size: int
-    kinds: dict[str, float]
-    own_loss: Interval
-    loss: Interval
-    random: float
-    best: float
-    regained: Interval
-    likeness: float
-    own_error: OwnError | None = None
-
-
-class Explained(Value):
-    """The composite's loss of margin without all used parts' units `together`, what it `regained`
-    from them alone, and its loss without the units of its own knockout that lie in no part."""
-
-    together: Interval
-    regained: Interval
-    own_units: Interval
-
-
 class UnderAblation(Value):
     """The verdict and each task's selectivity, with something else in the removed units' place."""
 
@@ -313,61 +273,3 @@ class ModelInfo(Value):
     sha256: str
     searched: float | None = None
     start_units: int | None = None
-
-
-class Knockout(Value):
-    """A skill's knockout: its `size`, in all and `by_site`, and its `damage` to the skill.
-
-    A skill is `weak` if its wrong answers cancel most of its margin.
-    """
-
-    size: int
-    by_site: dict[str, int]
-    damage: Interval
-    answers_lie_one_way: bool
-    weak: bool = False
-
-
-class MapRelation(Value):
-    """How two `tasks` relate. If they are nested, `dependent` needs the other's units too.
-
-    Unless it is `measured`, the relation rests on an estimate. With `common_heads`, they are
-    separate although both need some of the same heads; older maps didn't record that.
-    """
-
-    tasks: list[str]
-    relation: RelationName
-    dependent: str | None
-    measured: bool
-    common_heads: bool | None = None
-
-
-class Group(Value):
-    """Skills whose knockouts damage each other.
-
-    `within` is the mean damage between them, and `beyond` that to other skills. `stability` is 1
-    if every resample gives the same group. `surface` is the share of their mutual damage that
-    their words and answers predict. `units` are in at least half of their knockouts, and two or
-    more; `by_site` counts those.
-    """
-
-    skills: list[str]
-    within: float
-    beyond: float | None
-    stability: float
-    surface: float | None
-    explained_by_surface: bool
-    units: list[str]
-    by_site: dict[str, int]
-
-
-class EstimateError(Value):
-    """How far estimates were off in so many `cells` that were then measured.
-
-    `typical` is the root mean square, 95% were within `reach`, and so many proved to be `links`.
-    """
-
-    cells: int
-    typical: float
-    reach: float
-    links: int

@@ -9,8 +9,9 @@ import pandas as pd
 from pydantic import Field, InstanceOf, SkipValidation
 
 from lesion.errors import LesionWarning
-from lesion.results import records
 from lesion.results.lazy import Lazy, Mask, open_mask
+from lesion.results.map_records import EstimateError, Group, Knockout, MapRelation
+from lesion.results.records import RelationName
 from lesion.results.settings import MapSettings
 from lesion.results.stored import Stored, reporting, require_tasks
 from lesion.runs.folder import mask_file
@@ -69,11 +70,11 @@ class SkillMap(Stored):
     groups: list[list[str]]
     skipped: dict[str, str]
     above_chance: list[str]
-    group_details: list[records.Group]
-    knockouts: dict[str, records.Knockout]
-    estimate_errors: dict[str, records.EstimateError]
+    group_details: list[Group]
+    knockouts: dict[str, Knockout]
+    estimate_errors: dict[str, EstimateError]
     surface: float | None
-    relations: list[records.MapRelation]
+    relations: list[MapRelation]
     settings: MapSettings
 
     cells: InstanceOf[pd.DataFrame] = Field(exclude=True)
@@ -89,7 +90,7 @@ class SkillMap(Stored):
         rows, columns = (pd.Index(self.skills, name=name) for name in ("knockout", "task"))
         return pd.DataFrame(values, rows, columns)
 
-    def relation(self, one: str, other: str) -> records.RelationName:
+    def relation(self, one: str, other: str) -> RelationName:
         """How two tasks relate: "separate", "nested", "overlapping", "shared" or "unclear".
 
         With a task that was set aside, it is "unclear". It warns if the relation is an estimate.

@@ -23,9 +23,6 @@ from lesion.tasks.twins import Read, TextTwins, Twins
 # Some rows, and the value that all their gates have.
 Point = tuple[np.ndarray, float]
 
-# As many as a stretch has, so that a ranking finds its first twins recorded.
-_ITEMS_PER_GRADIENT = 48
-
 
 @dataclass(frozen=True)
 class Bench:
@@ -54,6 +51,10 @@ class Bench:
         with frozen(self.model), torch.no_grad(), hooked(self.model, sites):
             yield
 
+    def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        step = self.items_per_batch
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
     def batch(self, rows: np.ndarray) -> Held | Twinned:
         if self.twinned and self.twins:
             sides = KEPT.get(self.twins, self._name(rows))
@@ -72,7 +73,7 @@ class Bench:
         else:
             parts = [(rows[fold[rows] == number], own) for number, own in enumerate(each)]
         for own, gates in parts:
-            for some in _pieces(own, self.items_per_batch):
+            for some in self.pieces(own):
                 yield (batch := self.batch(some)), gates
                 if isinstance(batch, Twinned):
                     KEPT.add(batch.twins, self._name(some), batch.sides)
@@ -111,7 +112,7 @@ class Bench:
             for lane, (rows, _) in enumerate(points):
                 lanes[rows] = lane
             gates = Gates(self._uniform([gate for _, gate in points]), lanes)
-            for rows in _pieces(order, min(self.items_per_batch, _ITEMS_PER_GRADIENT)):
+            for rows in self.pieces(order):
                 backward(total(partial(_without, self._recorded(rows), gates), rows))
             yield from _gradient(gates.values)
             return
@@ -143,10 +144,6 @@ class Bench:
 def _without(batch: Held | Twinned, gates: Gates, some: np.ndarray) -> Tensor:
     """Texts find their twins in a recording by name, so one serves any part of its batch."""
     return replace(batch, rows=some).without(gates)
-
-
-def _pieces(rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
 def _gradient(gates: Tensor) -> Tensor:

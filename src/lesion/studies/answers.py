@@ -14,7 +14,8 @@ from lesion.errors import LesionWarning
 from lesion.experiment.checks import AtChance
 from lesion.maps.entry import skill_map
 from lesion.models.pinned import PinnedModel
-from lesion.results.records import Part, RelationName
+from lesion.results.composition_records import Part
+from lesion.results.records import RelationName
 from lesion.studies.stimuli.skills import skill_items
 from lesion.tasks.pairs import Pairs
 from lesion.tasks.pool import score

@@ -1,7 +1,7 @@
 """A map in words, for the terminal and the page."""
 
 from lesion.report.words import counted, first_few, noun, paragraphs
-from lesion.results.records import Group
+from lesion.results.map_records import Group
 from lesion.results.skill_map import SkillMap
 
 _MOST_LISTED = 10
