@@ -25,6 +25,8 @@ PLACE = Workspace(Path("runs/bench-models").resolve(), torch.device("cpu"))
 # The peer ends a setting once its validation accuracy is this near to ours.
 SAME_QUALITY = 0.02
 CHECKS = 8
+# The race looks for accuracy alone, so it needs no high penalty; and the peer scales no logits.
+SEARCH = {"vision": {"penalty": 2e-6, "mask_logit_scale": 1, "mask_batch_size": 64}}
 
 
 def run() -> Measured:
@@ -57,7 +59,7 @@ def grid_of(study: Study) -> list[FindMask]:
     laptop, paper = study.presets["laptop"], study.presets["paper"]
     published = paper.model_dump(include={"starts", "mask_learning_rates", "initial_scores"})
     first = {"tasks": laptop.tasks[:1], "base_seeds": 1, "verdict_steps": 0}
-    settings = laptop.changed(**published, **first)
+    settings = laptop.changed(**published, **first, **SEARCH.get(study.name, {}))
 
     def until_trained(results: Results) -> list[Trial]:
         return [t for t in Plan(settings, results).trials if not isinstance(t, FindMask)]
