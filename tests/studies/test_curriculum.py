@@ -198,6 +198,12 @@ def test_a_commutative_table_scores_one_and_zero_by_mirror():
     assert (scores["mirror_trained"], scores["mirror_unseen"]) == (1, 0)
 
 
+def test_an_extra_wiring_that_is_named_among_the_wirings_gets_their_seeds():
+    settings = SMOKE.changed(wirings=("poor-expander",), seeds=5, extra_seeds=2)
+    seeds = {network.wiring: len(own) for network, own in settings.networks().items()}
+    assert seeds == {"poor-expander": 5, "bernoulli-filled": 2}
+
+
 @pytest.mark.parametrize("by_seed", [False, True])
 def test_later_seeds_may_wait_for_the_first_phases_of_the_earlier(by_seed):
     settings = SMOKE.changed(stack=1, extra_seeds=0, seed_by_seed=by_seed)

@@ -59,7 +59,7 @@ class Settings(Value):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for listed in (self.wirings + self.extra_wirings, self.sparsities):
+        for listed in (self.wirings, self.extra_wirings, self.sparsities):
             if len(set(listed)) < len(listed):
                 raise ValueError(f"{list(listed)} names one twice")
         if 0 < min(self.verdict_items, self.modulus**2 // 2) < 60:
@@ -76,7 +76,7 @@ class Settings(Value):
             for sparsity in self.sparsities
         }
         for name in self.extra_wirings:
-            counts[self._network(name, max(self.sparsities))] = self.extra_seeds
+            counts.setdefault(self._network(name, max(self.sparsities)), self.extra_seeds)
         return {
             network: range(self.first_seed, self.first_seed + n) for network, n in counts.items()
         }
