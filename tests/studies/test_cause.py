@@ -207,10 +207,23 @@ def test_the_answer(changes, expected):
 
 def test_the_headline_needs_the_controls_and_leaves_out_the_incompetent():
     table = planted(modularity=0.1)
-    table.loc[len(table) - 1, ["training", "modularity"]] = 0, 99
-    summary = summary_of(table, 0.8)
+    table.loc[len(table) - 1, ["training", "modularity"]] = 0, None
+    summary = summary_of(table)
     assert "pruned: more modular, 0.10 [" in summary.headline
     assert summary.notes[0].startswith("1 of 108")
-    assert "can't answer" in summary_of(planted(modularity=0.1, shuffled=0.1), 0.8).headline
+    assert "can't answer" in summary_of(planted(modularity=0.1, shuffled=0.1)).headline
     flat = table.assign(modularity=table["modularity"].where(table["kind"] != "built modular", 0))
-    assert "can't answer" in summary_of(flat, 0.8).headline
+    assert "can't answer" in summary_of(flat).headline
+
+
+def test_a_network_that_was_left_out_counts_in_no_comparison():
+    table = planted(0, held_out=-0.1)
+    table.loc[len(table) - 1, ["modularity", "held_out"]] = None, -99
+    assert Cells(table).others("held_out")["sparsity"]["low"] == pytest.approx(-0.1)
+
+
+def test_the_page_s_figure_is_drawn_from_a_table_alone(tmp_path, capsys):
+    planted(modularity=0.1).to_csv(tmp_path / "table.csv", index=False)
+    cause.main([str(tmp_path / "table.csv")])
+    assert "beyond twins" in (tmp_path / "table.svg").read_text("utf-8")
+    assert "more modular" in capsys.readouterr().out

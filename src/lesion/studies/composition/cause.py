@@ -1,6 +1,6 @@
 """Does sparsity cause modular structure?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Self, get_args
 
@@ -10,8 +10,9 @@ from pydantic import Field, model_validator
 from lesion.masks.patterns import biregular
 from lesion.report.page import Summary
 from lesion.runs.trials import Results, Workspace
-from lesion.studies.composition.cause_summary import FACTORS, summary_of
+from lesion.studies.composition.cause_summary import FACTORS, Cells, figure, summary_of
 from lesion.studies.composition.cause_trial import Built, Kind, Network, Shared
+from lesion.studies.docs_table import command, table_of
 from lesion.studies.study import Study
 from lesion.value import Count
 
@@ -57,7 +58,17 @@ def summarise(settings: Settings, results: Results, workspace: Workspace) -> Sum
     ]
     if len(rows) < len(trials):
         return Summary("Some networks have no result yet.", rows, [])
-    return summary_of(pd.DataFrame(rows), settings.target)
+    return summary_of(pd.DataFrame(rows))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command(
+        "composition.cause",
+        table_of(SPARSITY_CAUSE),
+        lambda table: figure(Cells(table)),
+        lambda table: summary_of(table).sections,
+        arguments,
+    )
 
 
 _LAPTOP = Settings(
@@ -90,3 +101,6 @@ SPARSITY_CAUSE = Study(
     summarise,
     check,
 )
+
+if __name__ == "__main__":
+    main()

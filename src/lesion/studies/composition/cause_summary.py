@@ -6,7 +6,7 @@ from operator import add
 
 import pandas as pd
 
-from lesion.report.figures import interval_panels
+from lesion.report.figures import Chart, interval_panels
 from lesion.report.page import Section, Summary, Table, cell
 from lesion.stats.bootstrap import Interval
 from lesion.stats.comparison import student_interval
@@ -35,8 +35,10 @@ class Cells:
     compared within a seed, and intervals are Student's over seeds."""
 
     def __init__(self, table: pd.DataFrame) -> None:
-        self._cells = table.pivot(index="seed", columns=FACTORS, values=_SCORES).astype(float)
-        self.sparse = [kind for kind in SPARSE if kind in set(table["kind"])]
+        scores = table.set_index(["seed", *FACTORS])[_SCORES].astype(float)
+        self._cells = scores.where(scores["modularity"].notna()).unstack(FACTORS)
+        self._kinds = list(table["kind"].unique())
+        self.sparse = [kind for kind in SPARSE if kind in self._kinds]
 
     def of(self, kind: str, score: str = "modularity") -> pd.DataFrame:
         """By seed, and by coverage and pretraining."""
@@ -57,6 +59,12 @@ class Cells:
             "beyond twins": _mean(gain - self.gain(kind, "twin")),
             "beyond built mixed": _mean(gain.sub(artefact, axis=0)),
         }
+
+    def by_kind(self) -> dict[str, dict[str, Interval]]:
+        return {kind: self.effects(kind) for kind in (POOLED, *self.sparse)}
+
+    def scale(self) -> dict[str, Interval]:
+        return {kind: _mean(self.of(kind)) for kind in self._kinds}
 
     def controls(self) -> list[Control]:
         ends = self.gain("built modular", over="built mixed")
@@ -99,16 +107,14 @@ def answer(effects: Mapping[str, Interval]) -> str:
     return "can't tell"
 
 
-def summary_of(every: pd.DataFrame, target: float) -> Summary:
-    """`every` has a row for each network. Those that score under `target` are left out."""
-    kept = (every["training"] >= target) & every["modularity"].notna()
-    table = every.assign(**{score: every[score].astype(float).where(kept) for score in _SCORES})
-    cells, notes = Cells(table), []
-    effects = {kind: cells.effects(kind) for kind in (POOLED, *cells.sparse)}
-    scale = {kind: _mean(cells.of(kind)) for kind in table["kind"].unique()}
+def summary_of(every: pd.DataFrame) -> Summary:
+    """`every` has a row for each network. Those without a modularity are left out."""
+    kept = every["modularity"].notna()
+    cells, notes = Cells(every), []
+    effects, scale = cells.by_kind(), cells.scale()
     if not kept.all():
         notes.append(
-            f"{(~kept).sum()} of {len(every)} networks didn't reach a training R² of {target} or "
+            f"{(~kept).sum()} of {len(every)} networks didn't reach the target R² in training or "
             "had too few skills to map, and are left out of each comparison that needs them."
         )
     answers = (f"{kind}: {answer(own)}, {cell(own[EFFECT])}" for kind, own in effects.items())
@@ -117,18 +123,23 @@ def summary_of(every: pd.DataFrame, target: float) -> Summary:
         f"mixed have {scale['built mixed']['mean']:.2f} and those built modular "
         f"{scale['built modular']['mean']:.2f}. Against dense, {'; '.join(answers)}.",
         every.to_dict("records"),
-        [_effects(effects, scale), _networks(table, kept, scale), _others(cells)],
+        [_effects(cells), _networks(every, kept, scale), _others(cells)],
         notes,
     )
     widest = max((own[EFFECT] for own in effects.values()), key=smallest_visible)
     return controlled(summary, cells.controls(), widest)
 
 
-def _effects(effects: dict[str, dict[str, Interval]], scale: dict[str, Interval]) -> Section:
-    panels = {
-        f"change {name}": {kind: own[name] for kind, own in effects.items()}
+def figure(cells: Cells) -> Chart:
+    changes = {
+        f"change {name}": {kind: own[name] for kind, own in cells.by_kind().items()}
         for name in (EFFECT, "beyond twins")
     }
+    return interval_panels({"modularity": cells.scale()} | changes)
+
+
+def _effects(cells: Cells) -> Section:
+    effects = cells.by_kind()
     rows = [[kind, *own.values(), answer(own)] for kind, own in effects.items()]
     return Section(
         "The effect of sparsity on modularity",
@@ -139,7 +150,7 @@ def _effects(effects: dict[str, dict[str, Interval]], scale: dict[str, Interval]
         "sparse one's R²; less the change in the twins, which are the same networks with their "
         "live neurons rotated; and less what top-k does to the measure in a network built mixed. "
         "A kind is more or less modular only if all four agree.",
-        [interval_panels({"modularity": scale} | panels)],
+        [figure(cells)],
         [Table(["kind", *effects[POOLED], "answer"], rows)],
     )
 
