@@ -35,6 +35,22 @@ def test_parts_are_used_only_if_the_composite_goes_through_them(own_route):
         assert together["low"] > 0.6 > 0.25 > own["mean"]
 
 
+def test_a_part_that_only_some_items_need_by_small_margins_is_not_called_unused():
+    """A third of the composite's items have no a, and are decided by a faint b."""
+    inputs = torch.randn(600, 3)
+    mixed = inputs * torch.tensor([[1, 0, 1], [1, 0, 1], [0, 0.1, 1]]).repeat(200, 1)
+    composite = Classify(
+        mixed,
+        mixed[:, :2].sum(dim=1) > 0,
+        logits=lambda out: out.view(-1, 3, 2)[:, :2].sum(dim=1),
+    )
+    parts = {name: tiny.sign_task(inputs, at) for at, name in enumerate(("a", "b", "decoy"))}
+    found = compose(tiny.planted(3), composite, parts=parts)
+    assert list(map(found.uses, parts)) == ["used", "unclear", "unused"]
+    assert found.parts["b"].loss["high"] < 0.15
+    assert "lead in accuracy" in found.parts["b"].sentence
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """A tiny model that has learned a word for each of two features, and for both at once."""

@@ -82,6 +82,8 @@ def test_half_a_look_is_enough_only_far_from_every_threshold():
         ({"composite": blow(0.5, random=0.5)}, "unclear"),
         ({"composite": blow(0.1), "own_error": blow(0.7)}, "used"),
         ({"composite": blow(0.02)}, "unused"),
+        ({"composite": blow(0.02), "damage": around(0.2, 0.05)}, "unclear"),
+        ({"composite": blow(0.02), "damage": around(0.03, 0.05)}, "unused"),
         ({"composite": blow(0.2)}, "unclear"),
         ({"composite": blow(0.02, own=0.2)}, "unclear"),
         ({"composite": blow(0.02), "with_means": around(0.6, 0.05)}, "unclear"),
@@ -90,6 +92,7 @@ def test_half_a_look_is_enough_only_far_from_every_threshold():
 )
 def test_uses(evidence, use):
     usual = {"own_error": None, "with_means": None, "one_way": False, "blind_spot": None}
+    usual |= {"damage": around(0, 0.05)}
     assert use_of(Evidence("copy", **usual | evidence), RULES)[0] == use
 
 

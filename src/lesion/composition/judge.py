@@ -16,13 +16,15 @@ class Evidence:
     """What the knockout of a `part` does to the `composite`, and to its `own_error` there.
 
     `with_means` is the composite's loss when the units take their means, if twins stood in
-    otherwise. `blind_spot` says why the run couldn't have seen a use, if so.
+    otherwise. `damage` is the share of its lead in accuracy that it loses. `blind_spot` says why
+    the run couldn't have seen a use, if so.
     """
 
     part: str
     composite: Blow
     own_error: Blow | None
     with_means: Interval | None
+    damage: Interval
     one_way: bool
     blind_spot: str | None
 
@@ -50,6 +52,12 @@ def use_of(evidence: Evidence, rules: Rules) -> tuple[Use, str]:
         return "unclear", (
             f"{costs}, but {evidence.with_means['mean']:.0%} with means in place of twins. The "
             f"composite's twins may not differ in {name}: give twins that do."
+        )
+    # A mean margin hides a part that only some items need, above all if their margins are small.
+    if evidence.damage["low"] > 0:
+        return "unclear", (
+            f"{costs}, but {evidence.damage['mean']:.0%} of its lead in accuracy. Some of its "
+            f"items may need {name}: give those as the composite."
         )
     if evidence.blind_spot:
         return "unclear", f"{costs}, but a use could have been missed. {evidence.blind_spot}"

@@ -92,6 +92,7 @@ class Composing:
             blow,
             self._blow(part, error) if error else None,
             loss(Ask(whole, part.knockout, stand_in="mean")) if doubt else None,
+            whole.yardstick.damage(self.run[Ask(whole, part.knockout, self.looks[part])]),
             part.surveyed.one_way,
             flaw(whole.name, whole.surveyed.one_way, loss(self.pairs.own[whole]), self.rules),
         )
