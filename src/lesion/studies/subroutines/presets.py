@@ -17,7 +17,6 @@ _LAPTOP: dict[str, Any] = {
     "base_batch_sizes": (64,),
     "anneal": True,
     "mask_seeds": 1,
-    "mask_batch_size": 64,
     "mask_learning_rates": (1e-2,),
     "initial_scores": (0.0, 0.1),
 }
@@ -29,6 +28,7 @@ _SMOKE: dict[str, Any] = {
     "base_learning_rates": (1e-3,),
     "gate": 0,
     "mask_epochs": 3,
+    "mask_batch_size": 64,
     "initial_scores": (0.0,),
     "starts": (-1,),
     "penalty": 2e-6,
@@ -44,7 +44,7 @@ _GPU: dict[str, Any] = {
     "compiled": True,
 }
 _SMALL_VISION = Vision(
-    **_LAPTOP | {"mask_batch_size": 32},
+    **_LAPTOP,
     models=("small-resnet",),
     side=48,
     items=(4800, 512, 1024),
@@ -58,6 +58,7 @@ _SMALL_VISION = Vision(
     # With a lower one, masks reach into both halves of the positive control.
     penalty=6e-5,
     mask_logit_scale=8,
+    mask_batch_size=32,
     mask_items=2048,
     mask_epochs=6,
     simclr_epochs=10,
@@ -133,6 +134,7 @@ LANGUAGE = Study(
             logit_scale=4,
             good_enough=0.99,
             mask_items=1024,
+            mask_batch_size=64,
             mask_epochs=8,
         ),
         "workstation": Language(
