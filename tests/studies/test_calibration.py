@@ -103,9 +103,9 @@ def test_a_pair_s_figures_are_those_of_dissociate(family):
     (pair,) = pairs_of(specimen.network, tasks, seed=0)
     result = dissociate(specimen.network, tasks, progress=False)
     assert pair.relation == result.relation("a", "b")
-    # A map may stop at half of the items.
-    expected = result.tasks["a"].blind.margin_loss["b"]["mean"]
-    assert pair.other_loss[0] == pytest.approx(expected, abs=0.02)
+    # A map may stop at half of the items, and a half's mean strays by the whole's standard error.
+    expected = result.tasks["a"].blind.margin_loss["b"]
+    assert expected["low"] <= pair.other_loss[0] <= expected["high"]
 
 
 def test_skills_to_plant_apart_are_balanced_and_each_noun_is_a_group_of_one_of_them():
