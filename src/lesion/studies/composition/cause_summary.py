@@ -1,7 +1,7 @@
 """From the networks of the `sparsity-cause` study to its answer."""
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
 
 import pandas as pd
@@ -60,9 +60,11 @@ class Cells:
             "beyond built mixed": _mean(gain.sub(artefact, axis=0)),
         }
 
+    @cached_property
     def by_kind(self) -> dict[str, dict[str, Interval]]:
         return {kind: self.effects(kind) for kind in (POOLED, *self.sparse)}
 
+    @cached_property
     def scale(self) -> dict[str, Interval]:
         return {kind: _mean(self.of(kind)) for kind in self._kinds}
 
@@ -111,7 +113,7 @@ def summary_of(every: pd.DataFrame) -> Summary:
     """`every` has a row for each network. Those without a modularity are left out."""
     kept = every["modularity"].notna()
     cells, notes = Cells(every), []
-    effects, scale = cells.by_kind(), cells.scale()
+    effects, scale = cells.by_kind, cells.scale
     if not kept.all():
         notes.append(
             f"{(~kept).sum()} of {len(every)} networks didn't reach the target R² in training or "
@@ -132,14 +134,14 @@ def summary_of(every: pd.DataFrame) -> Summary:
 
 def figure(cells: Cells) -> Chart:
     changes = {
-        f"change {name}": {kind: own[name] for kind, own in cells.by_kind().items()}
+        f"change {name}": {kind: own[name] for kind, own in cells.by_kind.items()}
         for name in (EFFECT, "beyond twins")
     }
-    return interval_panels({"modularity": cells.scale()} | changes)
+    return interval_panels({"modularity": cells.scale} | changes)
 
 
 def _effects(cells: Cells) -> Section:
-    effects = cells.by_kind()
+    effects = cells.by_kind
     rows = [[kind, *own.values(), answer(own)] for kind, own in effects.items()]
     return Section(
         "The effect of sparsity on modularity",
