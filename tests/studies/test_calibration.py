@@ -9,6 +9,7 @@ import tiny
 import torch
 
 from lesion import Classify, LesionError, Mask, Pairs, dissociate, masked, read_table, score
+from lesion.experiment.judge import Blow
 from lesion.masks.state import copy_of
 from lesion.models.copies import seeded
 from lesion.runs.compute import Compute
@@ -96,16 +97,18 @@ def test_a_task_at_chance_is_left_out_and_the_others_are_still_judged():
 
 
 @pytest.mark.parametrize("family", ["nested", "one skill: halves"])
-def test_a_pair_s_figures_are_those_of_dissociate(family):
+def test_a_pair_s_figures_are_those_of_dissociate(family, monkeypatch):
     with seeded(0):
         specimen = Specimen(FAMILIES[family], "mlp")
         tasks = specimen.tasks(200)
     (pair,) = pairs_of(specimen.network, tasks, seed=0)
     result = dissociate(specimen.network, tasks, progress=False)
     assert pair.relation == result.relation("a", "b")
-    # A map may stop at half of the items, and a half's mean strays by the whole's standard error.
-    expected = result.tasks["a"].blind.margin_loss["b"]
-    assert expected["low"] <= pair.other_loss[0] <= expected["high"]
+    # A map stops at half of the items where the answer is plain. On them all, the figures agree.
+    monkeypatch.setattr(Blow, "plain", lambda *_: False)
+    (pair,) = pairs_of(specimen.network, tasks, seed=0)
+    expected = result.tasks["a"].blind.margin_loss["b"]["mean"]
+    assert pair.other_loss[0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_skills_to_plant_apart_are_balanced_and_each_noun_is_a_group_of_one_of_them():

@@ -65,8 +65,11 @@ class Composing:
     def _cells(self) -> Iterator[Ask]:
         for part in self.parts:
             for task in (self.whole, *self.errors.values()):
-                yield Ask(task, part.knockout, self.looks[part])
+                yield self._without(part, task)
             yield from (self._random(part, self.whole), self._best(part), self._back(part.knockout))
+
+    def _without(self, part: Skill, task: Tested) -> Ask:
+        return Ask(task, part.knockout, self.looks[part])
 
     def _random(self, part: Skill, task: Tested) -> Ask:
         return Ask(task, self.run.at_random(part.knockout))
@@ -79,7 +82,7 @@ class Composing:
 
     def _blow(self, part: Skill, task: Tested) -> Blow:
         loss = self.pairs.loss
-        found = loss(Ask(task, part.knockout, self.looks[part]))
+        found = loss(self._without(part, task))
         return Blow(loss(self.pairs.own[part]), found, loss(self._random(part, task))["mean"])
 
     def _evidence(self, part: Skill) -> Evidence:
@@ -92,7 +95,7 @@ class Composing:
             blow,
             self._blow(part, error) if error else None,
             loss(Ask(whole, part.knockout, stand_in="mean")) if doubt else None,
-            whole.yardstick.damage(self.run[Ask(whole, part.knockout, self.looks[part])]),
+            whole.yardstick.damage(self.run[self._without(part, whole)]),
             part.surveyed.one_way,
             flaw(whole.name, whole.surveyed.one_way, loss(self.pairs.own[whole]), self.rules),
         )
@@ -101,9 +104,7 @@ class Composing:
         evidence, own_error = self._evidence(part), None
         use, sentence = use_of(evidence, self.rules)
         if evidence.own_error:
-            asks = {
-                n: Ask(task, part.knockout, self.looks[part]) for n, task in self.errors.items()
-            }
+            asks = {name: self._without(part, task) for name, task in self.errors.items()}
             losses = {name: self.pairs.loss(ask) for name, ask in asks.items()}
             others = {name: loss for name, loss in losses.items() if name != part.name}
             specific = is_specific(evidence.own_error, others, self.rules)
