@@ -133,6 +133,30 @@ def test_the_smallest_visible_hazard_ratio_has_its_power():
     assert comparison.log_rank_power(32, smallest_visible(32)) == pytest.approx(0.8, abs=1e-3)
 
 
+def test_unequal_groups_have_their_power_at_the_smallest_visible_hazard_ratio():
+    rng, ratio = np.random.default_rng(0), smallest_visible(100, 20 / 80)
+    significant = [
+        comparison.log_rank(
+            (rng.exponential(1 / ratio, 20), [True] * 20), (rng.exponential(1, 80), [True] * 80)
+        )
+        < 0.05
+        for _ in range(200)
+    ]
+    assert np.mean(significant) == pytest.approx(0.8, abs=0.08)
+
+
+def test_an_extra_wiring_is_set_against_both_main_ones():
+    first_escape = {"biregular": 1, "poor-expander": 1, "bernoulli": 11}
+    rows = [row([1.0], [at + s], name, s) for name, at in first_escape.items() for s in range(10)]
+    escapes, _, extra, *_ = findings(second_phases(rows))
+    (_, first, same, _), (_, second, sooner, _) = extra.tables[0].rows
+    assert (first, second) == ("biregular 97.7%", "bernoulli 97.7%")
+    assert same["mean"] == pytest.approx(1)
+    assert sooner["low"] > 1
+    medians = escapes.tables[0].columns.index("median step of escape")
+    assert [own[medians] for own in escapes.tables[0].rows] == [5, 5, 15]
+
+
 def test_a_table_keeps_every_kind_of_run_and_another_file_is_refused(tmp_path):
     rows = [row([0.4, 1], [1, 2]).changed(verdict="double"), row([0.6], [1]), row([], [])]
     write_rows(path := tmp_path / "table.csv", rows)

@@ -45,6 +45,10 @@ def decide(table: pd.DataFrame) -> str:
     )
 
 
-def smallest_visible(escapes: int) -> float:
-    """The hazard ratio at which the log-rank test has 80% power, by Schoenfeld's formula."""
-    return math.exp(2 * stats.norm.ppf([0.975, 0.8]).sum() / math.sqrt(escapes))
+def smallest_visible(escapes: int, allocation: float = 1) -> float:
+    """The hazard ratio at which the log-rank test has 80% power, by Schoenfeld's formula.
+
+    `allocation` is one group's number of runs over the other's.
+    """
+    information = escapes * allocation / (1 + allocation) ** 2
+    return math.exp(stats.norm.ppf([0.975, 0.8]).sum() / math.sqrt(information))

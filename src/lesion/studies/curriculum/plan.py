@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 # The validation accuracy at which a run has escaped.
 LEARNED = 0.95
+EXTRA_WIRINGS: tuple[WiringName, ...] = ("bernoulli-filled", "poor-expander")
 
 
 class Settings(Value):
@@ -34,7 +35,7 @@ class Settings(Value):
     seeds: Count = 15
     dense_seeds: Count | None = 30
     first_seed: int = Field(default=100, ge=0)
-    extra_wirings: tuple[WiringName, ...] = ("bernoulli-filled", "poor-expander")
+    extra_wirings: tuple[WiringName, ...] = EXTRA_WIRINGS
     frozen_wirings: tuple[WiringName, ...] = ("dense", "biregular", "bernoulli")
     extra_seeds: int = Field(default=15, ge=0)
 

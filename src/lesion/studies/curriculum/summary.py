@@ -1,6 +1,7 @@
 """The curriculum's table, tests and figures."""
 
 from collections import Counter
+from itertools import product
 
 import pandas as pd
 
@@ -8,10 +9,10 @@ from lesion.report.figures import Line, line_panels
 from lesion.report.page import Section, Summary, Table, p_value
 from lesion.runs.trials import Results, Workspace
 from lesion.stats import comparison
-from lesion.studies.curriculum.decision import decide
+from lesion.studies.curriculum.decision import decide, smallest_visible
 from lesion.studies.curriculum.figure import overview
 from lesion.studies.curriculum.paper import PUBLISHED
-from lesion.studies.curriculum.plan import Plan, Run, Settings
+from lesion.studies.curriculum.plan import EXTRA_WIRINGS, Plan, Run, Settings
 from lesion.studies.curriculum.table import by_condition, escape_times, measure, second_phases
 
 
@@ -45,6 +46,7 @@ def findings(table: pd.DataFrame) -> list[Section]:
         Section(
             "Do biregular networks escape sooner than Bernoulli ones at 97.7%?", decide(trainable)
         ),
+        *_extra_wirings(trainable),
         _tests(trainable[trainable["seed_finished"]]),
         _mirror(table),
         _graphs(trainable),
@@ -66,6 +68,12 @@ def _published(condition: str) -> list[str | float | None]:
     return [f"{paper.escapes}/{paper.runs}", paper.mean_ceiling, paper.median_ceiling]
 
 
+def _median_escape(runs: pd.DataFrame) -> int | None:
+    """The first step by which half have escaped, on Kaplan and Meier's curve."""
+    curve = zip(*comparison.survival(*escape_times(runs)), strict=True)
+    return next((round(step) for step, share in curve if round(share, 9) <= 0.5), None)
+
+
 def _escapes(table: pd.DataFrame) -> Section:
     rows = [
         [
@@ -73,13 +81,14 @@ def _escapes(table: pd.DataFrame) -> Section:
             round(own["grokking_step"].median()),
             _count(own["seed_finished"]),
             *(_count(own["escaped"]), _count(own["partial"])),
+            _median_escape(own),
             *(own["ceiling"].mean(), own["ceiling"].median()),
             *_published(name),
         ]
         for name, own in by_condition(table)
     ]
     ours = ["median step of grokking", "finished", "escapes", "partial"]
-    ours += ["mean ceiling", "median ceiling"]
+    ours += ["median step of escape", "mean ceiling", "median ceiling"]
     return Section(
         "Escapes",
         "The ceiling is a run's highest validation accuracy on products. A run escapes at 0.95, "
@@ -87,6 +96,27 @@ def _escapes(table: pd.DataFrame) -> Section:
         "don't know.",
         tables=[Table(["wiring", *ours, "paper: escapes", "mean", "median"], rows)],
     )
+
+
+def _extra_wirings(table: pd.DataFrame) -> list[Section]:
+    rows = []
+    for (name, extra), (main_name, main) in product(by_condition(table), repeat=2):
+        wirings = extra["wiring"].iloc[0], main["wiring"].iloc[0]
+        alike = extra["sparsity"].iloc[0] == main["sparsity"].iloc[0]
+        if alike and wirings in product(EXTRA_WIRINGS, ("biregular", "bernoulli")):
+            ratio = comparison.hazard_ratio(escape_times(extra), escape_times(main))
+            escapes = int(extra["escaped"].sum() + main["escaped"].sum())
+            visible = smallest_visible(escapes, len(extra) / len(main)) if escapes else None
+            rows.append([name, main_name, ratio, visible])
+    section = Section(
+        "Is it the even degrees, or the expansion?",
+        "A poor expander has a biregular wiring's degrees without its expansion. A filled "
+        "Bernoulli wiring has uneven degrees, but no empty row or column. A ratio above 1 means "
+        "that the first wiring escapes sooner. The last column is the ratio, either way, that "
+        "these runs would find four times in five. None is corrected for the number of tests.",
+        tables=[Table(["wiring", "against", "hazard ratio", "smallest visible"], rows)],
+    )
+    return [section] if rows else []
 
 
 def _tests(table: pd.DataFrame) -> Section:
