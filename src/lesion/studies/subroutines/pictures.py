@@ -7,6 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from lesion.report import figures
+from lesion.report.canvas import wrapped
 from lesion.report.page import Section, Table
 from lesion.runs.trials import Workspace
 from lesion.studies.stimuli.pixels import shortcuts
@@ -23,7 +24,7 @@ def panels(table: pd.DataFrame) -> figures.LinePanels:
     """The differences, a panel for each model and subroutine."""
     cells = table[table["reading"] == "published"].groupby(CELL, sort=False)
     lines = {
-        f"{model.rpartition('/')[2]}\n{family}: {name}": list(_lines(rows))
+        f"{model.rpartition('/')[2]}\n{wrapped(f'{family}: {name}', 20)}": list(_lines(rows))
         for (model, family, name), rows in cells
     }
     return figures.line_panels(
