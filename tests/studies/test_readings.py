@@ -52,6 +52,16 @@ def test_one_base_model_gives_no_p():
     assert np.isnan(ablation_gap(one, one.assign(trained=False, d_ablated=0.3)).p_normal)
 
 
+def test_base_models_that_agree_exactly_get_the_p_of_an_exact_test():
+    perfect = RUNS.assign(base_seed=[0, 1, 2, 3, 4, 5, 0, 1, 2], d_subnetwork=0.75, d_ablated=-0.75)
+    control = perfect.assign(trained=False, d_ablated=0.0)
+    alone, gap = effects(perfect)[0], ablation_gap(perfect, control)
+    assert alone.p_student == alone.p_normal == pytest.approx(stats.binomtest(6, 6).pvalue)
+    assert gap.p_student == pytest.approx(stats.fisher_exact([[6, 0], [0, 6]]).pvalue)
+    assert np.isnan(gap.smallest_visible(0.05, student=True))
+    assert effects(control)[1].p_student == 1
+
+
 def test_a_mask_that_fails_its_subroutine_is_left_out_of_what_makes_the_effect():
     table = RUNS.assign(reading="mended", mask_seed=[0, 1, 2] * 3, setting="s")
     table = table.assign(**dict.fromkeys(WAYS, -0.1), d_ablated=-0.1)
@@ -85,7 +95,9 @@ def test_only_the_published_selection_prefers_a_mask_that_fails_its_subroutine()
 
 def test_the_smallest_visible_effect_is_found_in_four_runs_of_five():
     models, level = 8, 0.0125
-    effect = Estimate(0, 1 / np.sqrt(models), models).smallest_visible(level, student=True)
+    effect = Estimate(0, 1 / np.sqrt(models), models, 2**models).smallest_visible(
+        level, student=True
+    )
     drawn = np.random.default_rng(0).normal(effect, size=(4000, models))
     seen = stats.ttest_1samp(drawn, 0, axis=1).pvalue < level
     assert seen.mean() == pytest.approx(0.8, abs=0.04)

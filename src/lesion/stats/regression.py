@@ -1,41 +1,57 @@
 """Least squares with cluster-robust errors."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.multitest import multipletests
 
+_ROUNDING = 1e-7
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """A contrast of coefficients. `error` is NaN where the clusters can't give one."""
+    """A contrast of coefficients. `error` is NaN where there are too few clusters to give one.
+
+    Where the clusters agree exactly it is 0, and either p is that of an exact test: the data are
+    one of the two most extreme of so many `arrangements`, which are equally likely by chance.
+    """
 
     value: float
     error: float
     clusters: int
+    arrangements: int
 
     @property
     def p_normal(self) -> float:
         """Two-sided; the same as a Wald test on one degree of freedom."""
-        return float(2 * stats.norm.sf(abs(self.value / self.error)))
+        return self._p(stats.norm)
 
     @property
     def p_student(self) -> float:
         """Two-sided, on one degree of freedom fewer than there are clusters."""
-        return float(2 * stats.t.sf(abs(self.value / self.error), self.clusters - 1))
+        return self._p(stats.t(self.clusters - 1))
 
     def smallest_visible(self, level: float, student: bool) -> float:
         """About the true value at which the one p or the other is under `level` 80% of the time."""
         errors = stats.t(self.clusters - 1) if student else stats.norm
-        return float(self.error * (errors.isf(level / 2) + errors.ppf(0.8)))
+        return float((self.error or np.nan) * (errors.isf(level / 2) + errors.ppf(0.8)))
+
+    def _p(self, errors: Any) -> float:
+        if self.error == 0:
+            return 2 / self.arrangements if abs(self.value) > _ROUNDING else 1
+        return float(2 * errors.sf(abs(self.value / self.error)))
 
 
 def clustered(
     outcome: np.ndarray, design: np.ndarray, clusters: np.ndarray, contrast: list[float]
 ) -> Estimate:
-    """The covariance has the factor G / (G - 1) for G clusters, and no (n - 1) / (n - k)."""
+    """The covariance has the factor G / (G - 1) for G clusters, and no (n - 1) / (n - k).
+
+    The arrangements are those of a sign test.
+    """
     names, groups = np.unique(clusters, return_inverse=True)
     count, weights = len(names), np.array(contrast)
     fit = OLS(outcome, design).fit()
@@ -43,8 +59,8 @@ def clustered(
     if count > 1 and fit.df_resid > 0:
         robust = fit.get_robustcov_results("cluster", groups=groups, use_correction=False)
         variance = weights @ robust.cov_params() @ weights * count / (count - 1)
-        error = np.sqrt(variance) if variance > 1e-20 else np.nan
-    return Estimate(float(weights @ fit.params), float(error), count)
+        error = np.sqrt(variance) if variance > _ROUNDING**2 else 0
+    return Estimate(float(weights @ fit.params), float(error), count, 2**count)
 
 
 def holm(p_values: list[float]) -> list[float]:

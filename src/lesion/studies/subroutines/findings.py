@@ -91,7 +91,8 @@ def _readings(published: Readings, mended: Readings) -> Section:
         "Two readings",
         "Errors are clustered by base model. A subroutine is found when D is above 0 for the "
         "subnetwork, and below both 0 and the untrained control for the ablated model, each at "
-        "p < 0.05. A p of n/a means too few base models, or no spread among them. "
+        "p < 0.05. A p of n/a means too few base models. Where they all give the same D, p is "
+        "from an exact sign or permutation test. "
         "The smallest visible D ablated is the one that both of its tests would find four times in "
         "five, at the spread that was seen.",
         tables=[

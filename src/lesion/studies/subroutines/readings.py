@@ -1,6 +1,7 @@
 """The study's table, and its two readings: by the published rule, and mended."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -80,10 +81,10 @@ def ablation_gap(rows: pd.DataFrame, baseline: pd.DataFrame) -> Estimate:
     outcome, design, clusters = _stacked(pd.concat([rows, baseline]))
     is_baseline = np.tile(np.repeat([0.0, 1.0], [len(rows), len(baseline)]), 2)[:, None]
     gap = clustered(outcome, np.hstack([design, design * is_baseline]), clusters, [0, 0, -1, -1])
+    fewer = min(len(np.unique(_stacked(side)[2])) for side in (rows, baseline))
     # A side with one cluster has no residual, and would pass for certain.
-    if min(len(np.unique(_stacked(side)[2])) for side in (rows, baseline)) < 2:
-        return Estimate(gap.value, np.nan, gap.clusters)
-    return gap
+    error = gap.error if fewer > 1 else np.nan
+    return replace(gap, error=error, arrangements=math.comb(gap.clusters, fewer))
 
 
 @dataclass
