@@ -102,6 +102,16 @@ def test_characters_that_the_pdf_lacks_are_noted(exported, tmp_path):
     assert "boxes" not in (exported / "report.html").read_text("utf-8")
 
 
+def test_a_name_keeps_its_colour_in_every_panel():
+    both = {"left": dict.fromkeys("abc", THIRD), "right": dict.fromkeys("cb", THIRD)}
+    left, right = (
+        [bar.get_facecolor() for bar in axes.patches]
+        for axes in figures.interval_panels(both).draw().axes
+    )
+    assert len(set(left)) == 3
+    assert right == [left[2], left[1]]
+
+
 def test_each_chart_comes_back_from_a_folder_as_a_figure_of_its_data(tmp_path):
     line = figures.Line("a", range(3), pd.Series([0.5, np.nan, 2]))
     charts = [

@@ -91,9 +91,10 @@ class IntervalPanels:
 
     def draw(self) -> Drawing:
         rows = max(map(len, self.intervals.values()))
+        names = list(dict.fromkeys(name for own in self.intervals.values() for name in own))
         with panels(len(self.intervals), 0.5 + 0.22 * rows, 3) as drawn:
             for axes, (title, own) in zip(drawn.axes, self.intervals.items(), strict=True):
-                interval_bars(axes, own)
+                interval_bars(axes, own, names)
                 axes.axvline(self.reference, color="black", linewidth=0.6)
                 axes.set_title(wrapped(title, 28))
         return drawn.figure
@@ -106,12 +107,12 @@ def interval_panels(
     return IntervalPanels(by_title, reference)
 
 
-def interval_bars(axes: Axes, intervals: Mapping[str, Interval]) -> None:
-    """One horizontal bar for each name, with its interval."""
+def interval_bars(axes: Axes, intervals: Mapping[str, Interval], names: Sequence[str]) -> None:
+    """A horizontal bar for each interval, coloured by its place in the whole figure's `names`."""
     (mean, low, high), rows = _ends(list(intervals.values())), range(len(intervals))
     reach = np.maximum([mean - low, high - mean], 0)
     errors: Any = {"xerr": reach, "error_kw": {"linewidth": 0.8, "capsize": 2}}
-    axes.barh(rows, mean, 0.6, color=[colour(row) for row in rows], **errors)
+    axes.barh(rows, mean, 0.6, color=[colour(names.index(n)) for n in intervals], **errors)
     axes.set_yticks(rows, [wrapped(name) for name in intervals])
     axes.set_ylim(len(rows) - 0.5, -0.5)
 

@@ -35,7 +35,8 @@ def harm(result: Result, measure: str) -> Drawing:
         ends += [v for t in result.tasks.values() if t.blind for v in t.blind.random.values()]
     with panels(len(harms), height, _columns(result), name=measure) as drawn:
         for axes, (name, task) in zip(drawn.axes, result.tasks.items(), strict=True):
-            interval_bars(axes, {other: harms[name][other] for other in result.names})
+            own = {other: harms[name][other] for other in result.names}
+            interval_bars(axes, own, result.names)
             by_margin = task.blind.random if task.blind and task.blind.sizes == task.sizes else None
             random = (task.controls["random"].damage if field == "damage" else by_margin) or {}
             at = [random.get(other, np.nan) for other in result.names]
