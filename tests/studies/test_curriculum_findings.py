@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import stats
+from statsmodels.duration.hazard_regression import PHReg
 
 from lesion import LesionError
 from lesion.stats import comparison
@@ -57,9 +58,6 @@ def test_the_log_rank_test_gives_a_value_worked_out_by_hand():
     # At the three events, the first group is 2 of 4, 1 of 3 and 0 of 1 of those still running.
     first, second = ([1, 3], [True, False]), ([2, 4], [True, True])
     excess, variance = 1 - (1 / 2 + 1 / 3), 1 / 4 + 2 / 9
-    assert math.log(comparison.hazard_ratio(first, second)["mean"]) == pytest.approx(
-        excess / variance
-    )
     assert comparison.log_rank(first, second) == pytest.approx(
         stats.chi2.sf(excess**2 / variance, 1)
     )
@@ -69,17 +67,48 @@ def test_the_log_rank_test_gives_a_value_worked_out_by_hand():
 def test_the_log_rank_test_needs_an_event_that_either_group_could_have_had(second):
     first = ([3], second[1] or [True])
     assert math.isnan(comparison.log_rank(first, second))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(([3], [False]), ([3], [False])), (([3], [True]), ([], [])), (([3], [True]), ([2], [False]))],
+)
+def test_the_hazard_ratio_needs_an_event_with_both_groups_still_running(first, second):
     assert math.isnan(comparison.hazard_ratio(first, second)["mean"])
 
 
-def test_the_hazard_ratio_covers_a_planted_one_and_agrees_with_the_log_rank_test_under_ties():
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(300):
-        times = [np.ceil(rng.exponential(mean, 30)) for mean in (10, 20)]
-        groups = [(own.clip(max=20), own <= 20) for own in times]
-        ratio = comparison.hazard_ratio(*groups)
-        covered.append(ratio["low"] < 20 / 10 < ratio["high"])
-        assert (ratio["low"] < 1 < ratio["high"]) == (comparison.log_rank(*groups) > 0.05)
+def test_the_hazard_ratio_is_finite_where_one_group_has_every_event():
+    # With a share p of the hazard, the penalised likelihood is p^1.5 (1 - p)^0.5, highest at 3/4.
+    found = comparison.hazard_ratio(([1], [True]), ([2], [False]))
+    assert found["mean"] == pytest.approx(3, rel=1e-4)
+    for end in (found["low"], found["high"]):
+        p = end / (1 + end)
+        assert math.log(0.75**3 * 0.25 / (p**3 * (1 - p))) == pytest.approx(3.8415, abs=1e-3)
+
+
+def planted_times(rng, sizes, ratio):
+    """Tied and cut short, as checks at fixed steps leave them."""
+    times = [
+        np.ceil(rng.exponential(20 / rate, n)) for n, rate in zip(sizes, (ratio, 1), strict=True)
+    ]
+    return [(own.clip(max=30), own <= 30) for own in times]
+
+
+def test_the_hazard_ratio_of_large_groups_is_that_of_a_cox_regression():
+    groups = planted_times(np.random.default_rng(0), (400, 1000), 3)
+    times, happened = map(np.concatenate, zip(*groups, strict=True))
+    in_first = np.repeat([[1.0], [0.0]], (400, 1000), axis=0)
+    fit = PHReg(times, in_first, status=happened, ties="efron").fit()
+    expected = np.exp([*fit.params, *fit.conf_int()[0]])
+    assert list(comparison.hazard_ratio(*groups).values()) == pytest.approx(expected, rel=2e-3)
+
+
+@pytest.mark.parametrize(("sizes", "ratio"), [((20, 20), 2), ((8, 20), 5), ((8, 20), 1 / 3)])
+def test_the_hazard_ratio_finds_and_covers_a_planted_one(sizes, ratio):
+    rng = np.random.default_rng(0)
+    found = [comparison.hazard_ratio(*planted_times(rng, sizes, ratio)) for _ in range(200)]
+    assert np.median([own["mean"] for own in found]) == pytest.approx(ratio, rel=0.15)
+    covered = [own["low"] < ratio < own["high"] for own in found]
     assert np.mean(covered) == pytest.approx(0.95, abs=0.04)
 
 

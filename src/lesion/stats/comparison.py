@@ -1,10 +1,11 @@
 """Tests and intervals for a few independent runs. NaN stands for one that can't be made."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import optimize, stats
 from statsmodels.duration.survfunc import survdiff
 from statsmodels.stats.proportion import proportion_confint
 
@@ -15,6 +16,9 @@ Times = tuple[ArrayLike, ArrayLike]
 
 # What a measure can be: a share, the gap between two shares, an R², or anything.
 SHARE, GAP, R_SQUARED, ANY = (0, 1), (-1, 1), (-np.inf, 1), (-np.inf, np.inf)
+
+# Far beyond where the interval of any hazard ratio ends.
+_LOG_RATIOS = (-50, 50)
 
 
 def student_interval(
@@ -79,21 +83,35 @@ def log_rank(first: Times, second: Times) -> float:
 
 
 def hazard_ratio(first: Times, second: Times) -> Interval:
-    """How many times as fast the first group's events come, by Peto's estimate.
+    """How many times as fast the first group's events come, with a 95% profile interval.
 
-    Unlike Cox's, it is finite when all of one group come first, and its 95% interval leaves out 1
-    just when `log_rank` is under 0.05. It is rough for ratios far from 1.
+    It is Cox's estimate with Firth's penalty, which keeps it finite when all of one group come
+    first. Peto's simpler one is far too large where the faster group is the smaller.
     """
     times, happened, in_first = _pooled(first, second)
-    excess, variance = float(in_first[happened].sum()), 0.0
-    for time, events in zip(*np.unique(times[happened], return_counts=True), strict=True):
-        at_risk = in_first[times >= time]
-        excess -= events * at_risk.mean()
-        variance += events * at_risk.var() * (len(at_risk) - events) / max(len(at_risk) - 1, 1)
-    if not variance:
+    ours, theirs = (_at_risk(times, happened, group) for group in (in_first, ~in_first))
+    if not (ours * theirs).any():
         return {"mean": np.nan, "low": np.nan, "high": np.nan}
-    low, high = np.exp(stats.norm.interval(0.95, excess / variance, variance**-0.5)).tolist()
-    return {"mean": float(np.exp(excess / variance)), "low": low, "high": high}
+
+    def misfit(log_ratio: float) -> float:
+        total = ours * np.exp(log_ratio) + theirs
+        information = (ours * np.exp(log_ratio) * theirs / total**2).sum()
+        likelihood = log_ratio * in_first[happened].sum() - np.log(total).sum()
+        return float(-2 * likelihood - np.log(information))
+
+    best = optimize.minimize_scalar(misfit, bounds=_LOG_RATIOS)
+    limit = best.fun + stats.chi2.ppf(0.95, 1)
+    low, high = (optimize.brentq(lambda at: misfit(at) - limit, best.x, e) for e in _LOG_RATIOS)
+    return {"mean": math.exp(best.x), "low": math.exp(low), "high": math.exp(high)}
+
+
+def _at_risk(times: np.ndarray, happened: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """The size of `group` at each event. Those that tie leave it by equal shares, as in Efron's."""
+    sizes: list[float] = []
+    for time, events in zip(*np.unique(times[happened], return_counts=True), strict=True):
+        leaving = group[happened & (times == time)].sum()
+        sizes.extend(group[times >= time].sum() - leaving * np.arange(events) / events)
+    return np.array(sizes)
 
 
 def log_rank_power(events: int, hazard_ratio: float) -> float:
