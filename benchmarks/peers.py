@@ -21,7 +21,7 @@ from benchmarks.measure import Measured, timed
 from lesion import Search
 from lesion.models.hub import load_language_model
 from lesion.patching.effects import prices
-from lesion.patching.recording import KEPT
+from lesion.patching.kept import KEPT
 from lesion.patching.refine import Refinement
 from lesion.progress import announce
 from lesion.runs.folder import Json, read_json, write_json

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from pydantic import Field
 
+from lesion import products
 from lesion.errors import LesionError
 from lesion.runs.compute import Compute
 from lesion.runs.run import open_run
@@ -20,6 +21,7 @@ class Sum(Value):
     terms: tuple[int, ...]
     process: int
     threads: int
+    shares_products: bool
 
 
 class Add(Trial[Sum]):
@@ -33,7 +35,8 @@ class Add(Trial[Sum]):
         terms = (*(workspace.result(self.before).terms if self.before else ()), self.term)
         (workspace.folder(self) / "term.txt").write_text(str(self.term))
         threads = torch.get_num_threads()
-        return Sum(total=sum(terms), terms=terms, process=os.getpid(), threads=threads)
+        where = {"process": os.getpid(), "shares_products": products._MAP.get() is not map}
+        return Sum(total=sum(terms), terms=terms, threads=threads, **where)
 
     def rehearse(self, device):
         return None, 60.0 * self.term

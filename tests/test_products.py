@@ -1,5 +1,7 @@
 """The fast product of wide layers equals torch's own, forward and back."""
 
+from threading import get_ident
+
 import pytest
 import tiny
 import torch
@@ -45,8 +47,10 @@ def test_weights_that_are_trained_get_their_gradient():
 def test_a_model_gives_the_same_margins_and_gradients(family, dtype, monkeypatch):
     model, calls = tiny.build(family).to(dtype), []
     task = Pairs([{"prompt": "w1 w2", "good": "is w3", "bad": "are"}], tiny.tokenizer())
-    layout, fast = Mask.full(model).layout, products._FrozenLinear.apply
-    monkeypatch.setattr(products._FrozenLinear, "apply", lambda *a: calls.append(1) or fast(*a))
+    layout, fast = Mask.full(model).layout, torch.ops.mkldnn._linear_pointwise
+    monkeypatch.setattr(
+        torch.ops.mkldnn, "_linear_pointwise", lambda *a: calls.append(1) or fast(*a)
+    )
 
     def measured():
         gates = torch.ones(layout.size, requires_grad=True)
@@ -60,3 +64,22 @@ def test_a_model_gives_the_same_margins_and_gradients(family, dtype, monkeypatch
     torch.testing.assert_close(measured(), plain, atol=1e-5, rtol=1e-4)
     assert len(calls) > 8
     assert not any("forward" in vars(module) for module in model.modules())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_threads_share_the_pieces_and_change_no_bit(dtype, monkeypatch):
+    torch.manual_seed(0)
+    layer, inputs = nn.Linear(1024, 2500).to(dtype), torch.randn(9, 1024, requires_grad=True)
+    product, used = products._product, set()
+    monkeypatch.setattr(products, "_product", lambda *a: used.add(get_ident()) or product(*a))
+
+    def measured(threads):
+        with products.repeatable_on(threads), frozen(layer):
+            outputs = products.linear(inputs, layer.weight, layer.bias)
+            return outputs, *torch.autograd.grad(outputs.square().sum(), inputs)
+
+    alone = measured(1)
+    assert used == {get_ident()}
+    torch.testing.assert_close(measured(3), alone, atol=0, rtol=0)
+    assert len(used) > 1
+    torch.testing.assert_close(alone[0], layer.float()(inputs), atol=1e-4, rtol=1e-4)

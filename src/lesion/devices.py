@@ -12,8 +12,8 @@ from lesion.errors import LesionError
 SHARE_FOR_WEIGHTS = 0.8
 # On a CPU, activations may take this share of the weights, and at least this much. Larger batches
 # would hardly be faster there.
-SHARE_OF_WEIGHTS = 0.1
-LEAST_BYTES = 2**28
+SHARE_OF_WEIGHTS = 1 / 16
+LEAST_BYTES = 2**27
 
 _APPLE = "mps"
 

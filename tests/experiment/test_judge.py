@@ -96,3 +96,16 @@ def test_programs_get_the_word_that_their_steps_give_them(program):
     found = dissociate(known.network, known.tasks, progress=False).pair("a", "b")
     assert found.relation == PROGRAMS[program].relation
     assert found.dependent == ("b" if found.relation == "nested" else None)
+
+
+@pytest.mark.parametrize(
+    ("figures", "in_doubt"),
+    [
+        ((NONE, NONE, OF_A, OF_B), [False, False, False]),
+        ((NONE, (0.15, 0.15), OF_A, OF_B), [True, False, False]),
+        (((0, 0.5), (0.15, 0.15), OF_A, OF_B), [False, False, False]),  # A share has decided.
+        ((NONE, ALL, OF_A, (0, 0.25)), [False, False, True]),
+    ],
+)
+def test_a_second_look_goes_only_to_sets_that_could_close_a_question(figures, in_doubt):
+    assert judged(*figures, reach=0.11).in_doubt == in_doubt

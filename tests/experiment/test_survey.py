@@ -93,7 +93,7 @@ def test_items_without_a_twin_are_left_out_and_counted():
     with pytest.warns(LesionWarning, match="In holed, .* items that have no twin: 8 in all"):
         result = dissociate(model, tasks)
     holed = result.baselines["holed"]
-    assert (holed.stand_in, holed.without_twin, holed.items) == ("twin", 8, 144)
+    assert (holed.stand_in, holed.without_twin) == ("twin", 8)
     table = result.items.query("task == 'holed'")
     assert table["item"][table["without holed"].isna()].tolist() == [*range(1, 9)]
 
@@ -137,3 +137,15 @@ def test_a_task_that_a_liking_for_one_word_would_do_is_set_aside():
     assert np.min(score(model, task)["margins"]) > 0
     found = skill_map(model, {"gaps": task, "again": task})
     assert "lie one way" in found.skipped["gaps"]
+
+
+def test_a_verdict_scores_intact_only_the_items_that_its_cells_use():
+    model, tasks = tiny.planted(), tiny.sign_tasks(items=3000)
+    result = dissociate(model, tasks)
+    table = result.items.query("task == 'a'")
+    scored = table["intact"].notna().to_numpy()
+    assert len(table) == 3000
+    assert scored.tolist() == table.filter(like="without").notna().any(axis=1).tolist()
+    assert scored.sum() == result.baselines["a"].items < 500
+    margins = np.array(score(model, tasks["a"])["margins"])
+    assert table["intact"][scored].tolist() == pytest.approx(margins[scored], abs=1e-5)

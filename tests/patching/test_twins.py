@@ -12,8 +12,9 @@ import tiny
 import torch
 
 from lesion import Classify, Mask, Pairs
-from lesion.patching import memory, recording
+from lesion.patching import memory
 from lesion.patching.effects import Effects, likeness
+from lesion.patching.kept import KEPT
 from lesion.patching.patcher import Patcher
 from lesion.patching.taps import Misaligned
 from lesion.scoring.first_choice import likeliest_tokens, with_first_choices
@@ -253,11 +254,11 @@ def test_recordings_are_reused_and_other_tasks_give_way_when_memory_is_short(mon
         patched(patcher, ROWS[:5], thirds(patcher))
         return len(passes)
 
-    recording.KEPT.clear()
+    KEPT.clear()
     assert [passes_for(patcher) for patcher in (one, other, one, other)] == [2, 2, 1, 1]
-    room = recording.KEPT.bytes - 1
+    room = KEPT.bytes - 1
     monkeypatch.setattr("lesion.patching.patcher.room_for", lambda _: room)
-    recording.KEPT.clear()
+    KEPT.clear()
     assert [passes_for(patcher) for patcher in (other, other, one, one, other)] == [2, 1, 2, 1, 2]
     room = 1
     assert [passes_for(patcher) for patcher in (one, one)] == [2, 2]

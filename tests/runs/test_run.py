@@ -39,6 +39,12 @@ def test_results_are_typed_wherever_trials_run(two_threads, compute, live, proce
     assert torch.get_num_threads() == 2
 
 
+def test_a_trial_that_is_alone_gets_the_threads_of_idle_workers():
+    for compute, count, shares in ((TWO, 1, True), (TWO, 2, False), (ONE, 1, False)):
+        results = finish(None, lambda _, count=count: FIRST[:count], compute)
+        assert {results[trial].shares_products for trial in results} == {shares}
+
+
 def test_a_worker_that_cant_be_forked_is_spawned(monkeypatch):
     monkeypatch.setattr("lesion.runs.workers._can_fork", lambda: False)
     results = finish(None, lambda done: [FIRST[0], *SECOND[: len(done) > 0]], TWO)

@@ -12,7 +12,6 @@ from torch.testing import assert_close
 
 from lesion import LesionError, Mask, export, masked, score
 from lesion.models.copies import fingerprint, untrained_twin
-from lesion.units import precision
 from lesion.units.gating import gated
 from lesion.units.state import frozen, repeatable_cuda, true_float32
 
@@ -23,7 +22,7 @@ from lesion.units.state import frozen, repeatable_cuda, true_float32
     [("neox", "neuron"), ("gpt2", "weight"), ("mixtral", "neuron"), ("resnet", "neuron")],
 )
 def test_half_precision_gives_the_numbers_of_a_float32_copy(family, unit, dtype, monkeypatch):
-    monkeypatch.setattr(precision, "_CHUNK", 100)
+    monkeypatch.setattr("lesion.products.PIECE", 100)
     half = build(family).to(dtype)
     before, layout = snapshot(half), Mask.full(half, unit).layout
     means = {

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
 from lesion.experiment.measures import Margins
 from lesion.patching.patcher import Patcher
 from lesion.patching.taps import Misaligned, can_tap
+from lesion.scoring.passes import traits_of
+from lesion.scoring.twins import TextTwins
 from lesion.units.sites import Site
 
 # Other batches or threads move a margin by well under this share of the largest.
 ROUNDING = 0.02
 # So many fit into a batch, before anything is known of their size.
 ITEMS_TO_TRY = 6
+# In tokens. Shorter ones are much alike, so a tree holds few of them anyway.
+_LONG_OPENING = 2
 
 
 def require_aligned(patcher: Patcher, rows: np.ndarray) -> None:
@@ -61,6 +66,21 @@ def can_share_passes(patcher: Patcher, rows: np.ndarray) -> bool:
     return _agree(together[rows], _patched(patcher, rows, lanes, units)[rows])
 
 
+def can_skip_openings(patcher: Patcher, rows: np.ndarray) -> bool:
+    """Whether it is worth running only once what items and twins begin with, and gives the same."""
+    model, twins = patcher.model, patcher.twins
+    if not (patcher.twinned and isinstance(twins, TextTwins) and traits_of(model).packs):
+        return False
+    if fmean(len(twins.shared_opening(model, row)) for row in rows.tolist()) < _LONG_OPENING:
+        return False
+    one_lane, units = np.zeros(len(patcher.pool), dtype=int), [np.arange(0, patcher.layout.size, 3)]
+    try:
+        skipping = _patched(replace(patcher, skips_openings=True), rows, one_lane, units)
+    except Exception:  # Models refuse a cache in many ways.
+        return False
+    return _agree(skipping[rows], _patched(patcher, rows, one_lane, units)[rows], ROUNDING / 20)
+
+
 def _patched(
     patcher: Patcher, rows: np.ndarray, lanes: np.ndarray, units: list[np.ndarray]
 ) -> np.ndarray:
@@ -68,5 +88,5 @@ def _patched(
     return Margins.joined(pieces).spread(len(patcher.pool))
 
 
-def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    return bool(np.abs(one - other).max() <= ROUNDING * np.abs(one).max())
+def _agree(one: np.ndarray, other: np.ndarray, share: float = ROUNDING) -> bool:
+    return bool(np.abs(one - other).max() <= share * np.abs(one).max())

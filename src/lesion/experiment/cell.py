@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -43,6 +44,11 @@ class Units(Value):
     def sizes(self) -> list[int]:
         return list(map(len, self.sets))
 
+    @property
+    def every(self) -> np.ndarray:
+        """The units that are in any set."""
+        return np.unique(np.concatenate(self.sets))
+
     def at_random(self, layout: Layout, draws: int, seed: int) -> "Units":
         """In place of each set, so many `draws` of as many units from each of its sites."""
         rng, starts = np.random.default_rng(seed), layout.starts
@@ -72,7 +78,8 @@ class Units(Value):
 class Score(Trial[Margins]):
     """One `stretch` of a cell's items.
 
-    Without a `stand_in`, removed units take the one that the survey chose.
+    Without a `stand_in`, removed units take the one that the survey chose. The units `to_come` in
+    other cells are recorded along with its own. That changes no result, and spares those a pass.
     """
 
     survey: Survey
@@ -81,10 +88,13 @@ class Score(Trial[Margins]):
     stretch: int = 0
     stand_in: StandIn | None = None
     first_choices: bool = False
+    to_come: Any = Field(default=(), exclude=True)
 
     def run(self, workspace: Workspace) -> Margins:
         skill, surveyed = self.survey.skill.load(workspace.device), workspace.result(self.survey)
         patcher = self.survey.patcher(workspace, self.stand_in, self.units.means)
+        in_play = np.union1d(self.units.every, self.to_come).astype(int)
+        patcher = replace(patcher, in_play=in_play, items_per_batch=surveyed.items_per_cell_batch)
         rows, sets = surveyed.stretches[self.stretch], self.units.sets
         put_back = self.action == "back"
         if put_back and not patcher.twinned:  # What is never taken out is always put back.

@@ -16,11 +16,11 @@ from lesion.experiment.request import Model, Read
 from lesion.experiment.survey import stretches_of
 from lesion.items.rows import Item, Labelled
 from lesion.models.hub import ModelSpec
-from lesion.products import linear
+from lesion.products import linear, repeatable_on
 from lesion.results.settings import Settings
 from lesion.runs.compute import Compute
 from lesion.runs.rehearsal import Estimate
-from lesion.runs.workers import bytes_beside, count_workers, one_thread, own_device
+from lesion.runs.workers import bytes_beside, count_workers, own_device
 from lesion.units.state import device_of, frozen, weight_bytes
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def estimate(checked: Checked, plan: Plan) -> Estimate:
     """From the time that a few items take."""
     request, tasks = checked.request, list(checked.skills.values())
     model, timed = request.model, tasks[:: -(-len(tasks) // _TIMED_TASKS)]
-    with frozen(model), one_thread():
+    with frozen(model), repeatable_on(threads=1):
         started = time.monotonic()
         for skill in timed:
             skill.score(model, skill.rows[:_TIMED_ITEMS])
@@ -122,7 +122,7 @@ def _tokens(row: Any) -> float:
 def _seconds_to_multiply(device: torch.device) -> float:
     """For one token and one weight."""
     tokens, weights = (torch.ones(rows, 2048, device=device) for rows in (512, 2048))
-    with one_thread():
+    with repeatable_on(threads=1):
         for _ in range(2):  # The first product warms up.
             started = time.monotonic()
             linear(tokens, weights)[0, 0].item()

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lesion.experiment.alignment import ROUNDING
 from lesion.experiment.cell import Score, Units
@@ -21,7 +23,7 @@ from lesion.experiment.skill import SkillKey, at_hand, sites_checksum
 from lesion.experiment.survey import ScoreRest, TakeMeans
 from lesion.experiment.surveying import survey_all
 from lesion.models.copies import fingerprint
-from lesion.patching.recording import KEPT
+from lesion.patching.kept import KEPT
 from lesion.results.cells import Cell
 from lesion.results.settings import ALGORITHM, BY_EFFECTS
 from lesion.runs.folder import different_run
@@ -97,13 +99,6 @@ class Experiment:
             if why := self.surveyed[name].no_skill:
                 raise AtChance(name, why)
 
-    def score_every_item(self, names: Iterable[str]) -> None:
-        """In the intact model. A survey stops at the first look, where that shows a skill."""
-        lacking = [n for n in names if np.isnan(self.intact[n].margins[self.skills[n].rows]).any()]
-        rests = self.finish("intact margins", (ScoreRest(survey=self.surveys[n]) for n in lacking))
-        for name, rest in zip(lacking, rests, strict=True):
-            self.intact[name] = self.surveyed[name].against(self.skills[name], rest)
-
     def take_means(self, names: Iterable[str]) -> None:
         self.finish("means", (TakeMeans(survey=self.surveys[n]) for n in dict.fromkeys(names)))
 
@@ -129,7 +124,7 @@ class Experiment:
     def prepare(self, label: str, asks: Iterable[Ask]) -> None:
         """Run their trials skill by skill, so that a process runs each one's twins once."""
         listed = list(asks)
-        self.score_every_item(sorted({a.cell.task for a in listed if a.stretches == BOTH_LOOKS}))
+        self._score_rest(ask for ask in listed if ask.stretches == BOTH_LOOKS)
         self.take_means(
             cell.task
             for cell, *_ in listed
@@ -137,7 +132,12 @@ class Experiment:
         )
         wholes = (_whole(ask) for ask in listed if ask.share_of)
         needed = sorted([*listed, *wholes], key=lambda ask: (ask.cell.task, str(ask.cell.stand_in)))
-        self.finish(label, (score for ask in needed for score in self._scores(ask)))
+        scores = []
+        for _, group in groupby(needed, lambda ask: (ask.cell.task, ask.cell.stand_in)):
+            alike = list(group)
+            to_come = np.unique(np.concatenate([ask.units.every for ask in alike]))
+            scores += [score for ask in alike for score in self._scores(ask, to_come)]
+        self.finish(label, scores)
 
     def margins(self, ask: Ask) -> Margins:
         """Of a cell that has been prepared."""
@@ -162,7 +162,18 @@ class Experiment:
         )
         return cell
 
-    def _scores(self, ask: Ask) -> list[Trial[Margins]]:
+    def _score_rest(self, asks: Iterable[Ask]) -> None:
+        """In the intact model. A survey stops at the first look, where that shows a skill."""
+        rests = {}
+        for name, fold in dict.fromkeys((ask.cell.task, ask.fold) for ask in asks):
+            rows = np.array(self.surveyed[name].rows)
+            lacking = self.skills[name].fold[rows[np.isnan(self.intact[name].margins[rows])]]
+            for own in np.unique(lacking if fold is None else lacking[lacking == fold]).tolist():
+                rests[ScoreRest(survey=self.surveys[name], fold=own)] = name
+        for name, rest in zip(rests.values(), self.finish("intact margins", rests), strict=True):
+            self.intact[name] = self.intact[name].with_more(rest)
+
+    def _scores(self, ask: Ask, to_come: ArrayLike = ()) -> list[Trial[Margins]]:
         cell = ask.cell
         survey, surveyed = self.surveys[cell.task], self.surveyed[cell.task]
         stretches = [at for at, rows in enumerate(surveyed.stretches[: ask.stretches]) if len(rows)]
@@ -179,6 +190,7 @@ class Experiment:
                 stretch=stretch,
                 stand_in=None if cell.stand_in == surveyed.stand_in else cell.stand_in,
                 first_choices=ask.first_choices and stretch < FIRST_LOOK,
+                to_come=to_come,
             )
             for stretch in stretches
         ]

@@ -15,12 +15,17 @@ ByTask = Mapping[str, Interval]
 
 
 class Judged(NamedTuple):
-    """Whether `common` units matter, which tasks have their `own`, and what follows from that."""
+    """Whether `common` units matter, which tasks have their `own`, and what follows from that.
+
+    More items could close an open question only for the sets that are `in_doubt`: of the common
+    units, and then of each task's own.
+    """
 
     relation: RelationName
     common: bool | None
     own: dict[str, bool | None]
     double: bool | None
+    in_doubt: list[bool]
 
 
 def judge(shares: ByTask, both: ByTask, only: Mapping[str, ByTask], rules: Rules) -> Judged:
@@ -28,8 +33,9 @@ def judge(shares: ByTask, both: ByTask, only: Mapping[str, ByTask], rules: Rules
 
     >>> little, much = around(0.02, 0.05), around(0.9, 0.05)
     >>> only = {"a": {"a": much, "b": little}, "b": {"a": little, "b": much}}
-    >>> judge({"a": little, "b": little}, {"a": much, "b": much}, only, Rules())
-    Judged(relation='overlapping', common=True, own={'a': True, 'b': True}, double=True)
+    >>> found = judge({"a": little, "b": little}, {"a": much, "b": much}, only, Rules())
+    >>> found.relation, found.own, found.double
+    ('overlapping', {'a': True, 'b': True}, True)
     """
 
     def matters(loss: Interval) -> bool | None:
@@ -58,7 +64,11 @@ def judge(shares: ByTask, both: ByTask, only: Mapping[str, ByTask], rules: Rules
             relation = "nested"
         case True, False, False if every(as_one):
             relation = "shared"
-    return Judged(relation, common, own, every([*own.values(), opposite(some(as_one))]))
+    in_doubt = [
+        (common is None and harms is None) or owns is None
+        for harms, owns in zip(harm_both, [False, *own.values()], strict=True)
+    ]
+    return Judged(relation, common, own, every([*own.values(), opposite(some(as_one))]), in_doubt)
 
 
 def over(figure: Interval, threshold: float, rules: Rules) -> bool | None:

@@ -6,7 +6,6 @@ from typing import get_args
 
 import numpy as np
 
-from lesion.experiment.cell import Units
 from lesion.experiment.experiment import BOTH_LOOKS, CURVE, Ask, Experiment
 from lesion.experiment.judge import over
 from lesion.experiment.procedure import PROCEDURE
@@ -80,22 +79,27 @@ def in_unseen_wordings(experiment: Experiment, name: str) -> Iterator[Ask]:
 
 def measure_curves(experiment: Experiment, names: Iterable[str]) -> None:
     """Necessity and sufficiency over size. The ranking's own trial has measured one of the two."""
-    known: Action = "out" if experiment.settings.objective == "knockout" else "back"
-    other: Action = "back" if known == "out" else "out"
     asks = []
     for name in names:
-        curve = experiment.curves[name]
-        for size, margins in curve.items():
-            units: Units = experiment.rankings[name].top(size)
-            both = [
-                Ask(Cell(name, name, "curve", action=action, size=size), units, CURVE)
-                for action in (known, other)
-            ]
-            experiment.note(both[0], margins)
-            asks.append(both[1])
-            if size == max(curve):  # Where random units do most.
-                asks += [at_random(experiment, ask) for ask in both]
+        for size, margins in experiment.curves[name].items():
+            experiment.note(_at_size(experiment, name, size)[0], margins)
+        asks += rest_of_curves(experiment, name)
     experiment.measure("curves", asks)
+
+
+def rest_of_curves(experiment: Experiment, name: str) -> list[Ask]:
+    """With random units at the largest size, where they do most."""
+    points = [_at_size(experiment, name, size) for size in experiment.curves[name]]
+    return [*(other for _, other in points), *(at_random(experiment, ask) for ask in points[-1])]
+
+
+def _at_size(experiment: Experiment, name: str, size: int) -> list[Ask]:
+    """Both curves' points. The first is that of the run's objective."""
+    actions, units = get_args(Action), experiment.rankings[name].top(size)
+    return [
+        Ask(Cell(name, name, "curve", action=action, size=size), units, CURVE)
+        for action in (actions if experiment.settings.objective == "knockout" else actions[::-1])
+    ]
 
 
 def sizes_reaching(experiment: Experiment, name: str) -> tuple[int | None, int | None]:

@@ -30,8 +30,6 @@ from lesion.units.mask import Mask
 from lesion.units.state import frozen
 from lesion.value import Value
 
-# In one step: a skill's items, and passages of text.
-_ITEMS, _PASSAGES = 12, 2
 # The rate is this over the square root of the steps.
 _RATE, _DAMPING = 2, 0.05
 _STRONGER, _WEAKER = (1.2, 1.5, 2), (0.8, 0.5, 0)
@@ -46,6 +44,9 @@ class Fitting(Stated):
         "The gains are fitted in {} steps of Adam, without the first fold, so that an item's "
         "margin equals that on its twin, or else zero.",
     )
+    first_gain: float = stated(1, "They start at {}.")
+    step_items: int = stated(12, "A step takes {} items of each skill.")
+    step_passages: int = stated(2, "Of any text, it takes {} of the passages.")
     evenness: float = stated(
         1, "Between two answers, a liking for one costs {} times as much as the skill does."
     )
@@ -68,7 +69,7 @@ class Fitting(Stated):
 
 FITTING = Fitting()
 # A verdict fits a mask for each task, and says nothing of how little harm is possible.
-QUICK_FITTING = Fitting(fit_steps=12)
+QUICK_FITTING = Fitting(fit_steps=8, first_gain=0, step_items=16, step_passages=1)
 
 
 class Lesion(NamedTuple):
@@ -86,12 +87,12 @@ class Removal:
     skill: Skill
     surveyed: Surveyed
     aims: Sequence[Aim]
-    steps: int
+    fitting: Fitting = FITTING
 
     def lesion(self, units: Mask, label: str | None = None) -> Lesion:
         """With the least push that takes the skill to chance, or else the nearest to that."""
         tried = []
-        for push in (1, FITTING.harder, FITTING.harder**2):
+        for push in (1, self.fitting.harder, self.fitting.harder**2):
             tried.append(self.pushed(units, push, label))
             if tried[-1].lead == 0:
                 break
@@ -100,10 +101,11 @@ class Removal:
     def pushed(self, units: Mask, push: float, label: str | None = None) -> Lesion:
         """A push also starts from lower gains, since at 1 a saturated skill has no gradient."""
         skill, applied = self.skill, _applying(self.skill.model, units)
-        aims = [_forgetting(skill, self.surveyed, push), *self.aims]
-        fit = Fit(units.removed, applied, self.steps, _RATE / self.steps**0.5, _DAMPING, 1 / push)
+        aims = [_forgetting(skill, self.surveyed, push, self.fitting), *self.aims]
+        steps, start = self.fitting.fit_steps, self.fitting.first_gain / push
+        fit = Fit(units.removed, applied, steps, _RATE / steps**0.5, _DAMPING, start)
         change = fit.to(skill.model, aims, skill.dealing.seed, label) - 1
-        rows = to_fit(skill, skill.rows)[-FITTING.strength_items :]
+        rows = to_fit(skill, skill.rows)[-self.fitting.strength_items :]
         weight, chance = skill.balance.within(rows).weight[rows], skill.balance.chance[rows]
 
         @cache
@@ -123,35 +125,37 @@ def to_fit(skill: Skill, rows: np.ndarray) -> np.ndarray:
 
 
 def keeping(skill: Skill) -> Aim:
-    rows = to_fit(skill, skill.rows)[: FITTING.fit_steps * _ITEMS]
+    rows = to_fit(skill, skill.rows)[: FITTING.fit_steps * FITTING.step_items]
     with frozen(skill.model):
         intact = skill.score(skill.model, rows)
-    return Match(skill, Batches(rows, _ITEMS), intact, FITTING.keeping)
+    return Match(skill, Batches(rows, FITTING.step_items), intact, FITTING.keeping)
 
 
-def steadying(model: nn.Module, general: Any, rows: np.ndarray) -> Aim:
+def steadying(model: nn.Module, general: Any, rows: np.ndarray, fitting: Fitting = FITTING) -> Aim:
     """`general` is a `Text`, or other data whose `losses` run the model."""
     if isinstance(general, Text):
-        return Steady(model, general.states, Batches(rows, _PASSAGES), FITTING.steadiness)
+        return Steady(
+            model, general.states, Batches(rows, fitting.step_passages), fitting.steadiness
+        )
     outputs = partial(outputs_during, general.losses)
-    return Steady(model, outputs, Batches(rows, _ITEMS), FITTING.steadiness)
+    return Steady(model, outputs, Batches(rows, fitting.step_items), fitting.steadiness)
 
 
-def general_ability(skill: Skill) -> Iterator[Aim]:
+def general_ability(skill: Skill, fitting: Fitting = FITTING) -> Iterator[Aim]:
     """What can be protected with no data but the skill's own."""
     model, task = skill.model, skill.tasks[0]
     if text := plain_text(model, task, held_out=False):
-        yield steadying(model, text, np.arange(len(text)))
+        yield steadying(model, text, np.arange(len(text)), fitting)
         return
     rows = to_fit(skill, skill.rows)
     with frozen(model):
-        others = unread_outputs(task.margins, model, rows[: 4 * _ITEMS].tolist())
+        others = unread_outputs(task.margins, model, rows[: 4 * fitting.step_items].tolist())
 
     def outputs(model: nn.Module, rows: Sequence[int]) -> Tensor:
         return outputs_during(task.margins, model, rows)[:, others]
 
     if len(others):
-        yield Steady(model, outputs, Batches(rows, _ITEMS), FITTING.steadiness)
+        yield Steady(model, outputs, Batches(rows, fitting.step_items), fitting.steadiness)
 
 
 class Held(Value):
@@ -173,8 +177,8 @@ class FitGains(Trial[list[float]]):
 
     def run(self, workspace: Workspace) -> list[float]:
         skill, surveyed = self.survey.skill.load(workspace.device), workspace.result(self.survey)
-        removal = Removal(skill, surveyed, list(general_ability(skill)), QUICK_FITTING.fit_steps)
-        mask = removal.lesion(self.units.mask).mask
+        aims = list(general_ability(skill, QUICK_FITTING))
+        mask = Removal(skill, surveyed, aims, QUICK_FITTING).lesion(self.units.mask).mask
         return mask.factors[mask.removed_indices].tolist()
 
 
@@ -207,18 +211,18 @@ def _applying(model: nn.Module, units: Mask) -> Callable[[Tensor], AbstractConte
     return applied
 
 
-def _forgetting(skill: Skill, surveyed: Surveyed, push: float) -> Aim:
-    rows = to_fit(skill, np.array(surveyed.rows))[: FITTING.fit_steps * _ITEMS]
+def _forgetting(skill: Skill, surveyed: Surveyed, push: float, fitting: Fitting) -> Aim:
+    rows = to_fit(skill, np.array(surveyed.rows))[: FITTING.fit_steps * FITTING.step_items]
     seen = surveyed.twins or surveyed.intact
     intact = surveyed.intact.spread(len(skill))[seen.rows]
     return Forget(
         skill,
         skill.twins if surveyed.stand_in == "twin" else None,
-        Batches(rows, _ITEMS),
+        Batches(rows, fitting.step_items),
         scale=float(np.abs(intact - seen.floor).clip(max=surveyed.limit).mean()),
         weight=push * skill.balance.within(rows).weight,
         # Among many rivals, a margin at chance lies below zero on item and twin alike.
-        evenness=FITTING.evenness * 2 * skill.chance,
+        evenness=fitting.evenness * 2 * skill.chance,
     )
 
 

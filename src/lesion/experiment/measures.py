@@ -1,7 +1,7 @@
 """From margins to shares with intervals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -63,6 +63,11 @@ class Intact:
     margins: np.ndarray
     limit: float
     twinned: bool
+
+    def with_more(self, found: Margins) -> Self:
+        margins = self.margins.copy()
+        margins[found.rows] = found.margins
+        return replace(self, margins=margins)
 
     def loss(self, found: Margins) -> Interval:
         """The share of the way from the intact margin to the floor."""

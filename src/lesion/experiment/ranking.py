@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -203,10 +203,10 @@ class Rank(Trial[Ranked]):
         skill, ranking = self.survey.skill.load(workspace.device), self.ranking(workspace, Ranked())
         intact = workspace.result(self.survey).against(skill)
         measure = intact.loss if self.action == "out" else intact.regained
-        curve = {}
+        curve, to_come = {}, ranking.top(PROCEDURE.widest).every
+        score = partial(Score, survey=self.survey, action=self.action, to_come=to_come)
         for size in ranking.ladder():
-            score = Score(survey=self.survey, units=ranking.top(size), action=self.action)
-            curve[size] = score.run(workspace)
+            curve[size] = score(units=ranking.top(size)).run(workspace)
             if measure(curve[size])["mean"] >= _CURVE[1]:
                 break
 

@@ -1,6 +1,7 @@
 """How pairs of skills relate: their two shares, and the three knockouts that give their word."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -87,9 +88,16 @@ def relate(
         return judge(_of(pair, shares), both, by_owner, experiment.rules)
 
     experiment.measure("three knockouts", (ask for own in asks.values() for ask in own))
-    left_open = [p for p in asks if not hindrances[p] and _is_open(judged(p))]
-    again = (ask._replace(stretches=BOTH_LOOKS) for pair in left_open for ask in asks[pair])
-    experiment.measure("three knockouts", again)
+    looked_twice = set[Cell]()
+    # A second look at one set may reopen a question that it had seemed to close.
+    while again := [
+        ask._replace(stretches=BOTH_LOOKS)
+        for pair in asks
+        for ask in compress(asks[pair], np.repeat(judged(pair).in_doubt, 2))
+        if not hindrances[pair] and ask.cell not in looked_twice
+    ]:
+        experiment.measure("three knockouts", again)
+        looked_twice.update(ask.cell for ask in again)
 
     names = list(dict.fromkeys(name for pair in pairs for name in pair))
     effects = [experiment.rankings[name].effects.by_fold for name in names]
@@ -122,10 +130,6 @@ def _hindrances(
     twinned = [name for name in pair if experiment.surveyed[name].stand_in == "twin"]
     if len(twinned) == 1:
         yield _TWO_SCALES.format(*twinned, *(set(pair) - set(twinned)))
-
-
-def _is_open(found: Judged) -> bool:
-    return None in (found.common, *found.own.values())
 
 
 def _with_word(

@@ -9,7 +9,12 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from lesion.atomic import write_atomically
-from lesion.experiment.alignment import ITEMS_TO_TRY, can_share_passes, require_aligned
+from lesion.experiment.alignment import (
+    ITEMS_TO_TRY,
+    can_share_passes,
+    can_skip_openings,
+    require_aligned,
+)
 from lesion.experiment.measures import Intact, Margins
 from lesion.experiment.procedure import PROCEDURE
 from lesion.experiment.skill import Skill, SkillKey
@@ -27,6 +32,8 @@ from lesion.units.state import room_for
 from lesion.value import Value
 
 _FILE, _START_UNITS = "means.safetensors", "@start"
+# A backward pass holds about three times what is recorded of all units, and a cell a small part.
+_RECORDINGS_IN_ROOM, _CELL_BATCHES = 4, 8
 _TOO_LOW = (
     "with its answers weighted equally, the accuracy is {mean:.2f} (95% interval {low:.2f} to "
     "{high:.2f}), and must be surely over {needed:.2f}"
@@ -45,6 +52,8 @@ class Surveyed(Value):
         those of the first look on its twins.
     limit, held_floor
         Margins count up to the first, and the second is their floor under means or zeros.
+    items_per_batch, items_per_cell_batch
+        So many go together where all units are recorded, and where only those of cells are.
     no_skill, no_twins
         Why there is nothing to remove, and why twins can't stand in.
     one_way
@@ -59,7 +68,9 @@ class Surveyed(Value):
     limit: float
     held_floor: float = 0
     items_per_batch: int
+    items_per_cell_batch: int
     shares_passes: bool = False
+    skips_openings: bool = False
     no_skill: str | None = None
     no_twins: str | None = None
     one_way: bool = False
@@ -68,10 +79,8 @@ class Surveyed(Value):
     def stretches(self) -> list[np.ndarray]:
         return stretches_of(np.array(self.rows))
 
-    def against(self, skill: Skill, more: Margins | None = None) -> Intact:
-        """`more` has the intact margins of further items."""
-        margins = Margins.joined([self.intact, more or Margins()]).spread(len(skill))
-        return Intact(skill, margins, self.limit, self.stand_in == "twin")
+    def against(self, skill: Skill) -> Intact:
+        return Intact(skill, self.intact.spread(len(skill)), self.limit, self.stand_in == "twin")
 
 
 def stretches_of(rows: np.ndarray) -> list[np.ndarray]:
@@ -98,7 +107,10 @@ class Survey(Trial[Surveyed]):
                 return found
             patcher = replace(patcher, twinned=found.stand_in == "twin")
             tried = np.array(found.rows[:ITEMS_TO_TRY])
-            return found.changed(shares_passes=can_share_passes(patcher, tried))
+            return found.changed(
+                shares_passes=can_share_passes(patcher, tried),
+                skips_openings=can_skip_openings(patcher, tried),
+            )
 
     def _intact(self, skill: Skill, patcher: Patcher) -> Surveyed:
         rows = skill.rows[: PROCEDURE.most_items]
@@ -114,6 +126,7 @@ class Survey(Trial[Surveyed]):
             stand_in="zero" if self.ablation == "zero" else "mean",
             limit=limit,
             items_per_batch=patcher.items_per_batch,
+            items_per_cell_batch=patcher.items_per_batch,
             no_skill=_TOO_LOW.format(**accuracy, needed=needed) if too_low else None,
         )
 
@@ -135,6 +148,7 @@ class Survey(Trial[Surveyed]):
             twinned=stand_in == "twin",
             means=(means or self.means(workspace)) if stand_in == "mean" else None,
             shares_passes=found.shares_passes,
+            skips_openings=found.skips_openings,
         )
 
     def means(self, workspace: Workspace) -> Mapping[str, Tensor] | None:
@@ -167,15 +181,17 @@ class TakeMeans(Trial[bool]):
 
 
 class ScoreRest(Trial[Margins]):
-    """The intact margins of the items that the survey didn't score."""
+    """The intact margins of a second look's items in one `fold`, which the survey didn't score."""
 
     survey: Survey
+    fold: int
 
     def run(self, workspace: Workspace) -> Margins:
-        skill = self.survey.skill.load(workspace.device)
+        skill, found = self.survey.skill.load(workspace.device), workspace.result(self.survey)
+        rows = _unscored(np.array(found.rows), found.intact)
         patcher = self.survey.patcher(workspace, "zero")  # It needs no means.
         with patcher.running():
-            return _scored(patcher, _unscored(skill.rows, workspace.result(self.survey).intact))
+            return _scored(patcher, rows[skill.fold[rows] == self.fold])
 
 
 def _first_look(rows: np.ndarray) -> np.ndarray:
@@ -227,16 +243,10 @@ def _with_twins(found: Surveyed, skill: Skill, patcher: Patcher) -> Surveyed:
     if 2 * len(rows) < len(found.rows) or skill.count_groups(rows) < PROCEDURE.least_groups:
         return found.changed(no_twins="too few of its items have a like item with another answer")
     try:
-        require_aligned(patcher, tried := rows[:ITEMS_TO_TRY])
+        require_aligned(patcher, rows[:ITEMS_TO_TRY])
     except Misaligned as error:
         return found.changed(no_twins=str(error))
-    each = max(1, patcher.recorded(tried, of_twins=True).bytes // len(tried))
-    step = int(np.clip(room_for(skill.model) // 2 // each, 1, patcher.items_per_batch))
-    patcher = replace(patcher, items_per_batch=step)
-    # In the batches of the cells, which then find these twins recorded.
-    batches = (some for stretch in stretches_of(rows)[:2] for some in patcher.batches(stretch))
-    floors = [(some, patcher.recorded(some, of_twins=True).margins) for some in batches]
-    twins = Margins.joined(Margins.of(some, floor, floor) for some, floor in floors)
+    twins, step, cell_step = _floors(patcher, rows)
     twinned = found.changed(
         rows=rows.tolist(),
         without_twin=len(found.rows) - len(rows),
@@ -245,6 +255,7 @@ def _with_twins(found: Surveyed, skill: Skill, patcher: Patcher) -> Surveyed:
         twins=twins,
         limit=max(found.limit, margin_limit(np.array(twins.floor))),
         items_per_batch=step,
+        items_per_cell_batch=cell_step,
     )
     intact = twinned.against(skill)
     swing = intact.swing(twins)
@@ -254,3 +265,24 @@ def _with_twins(found: Surveyed, skill: Skill, patcher: Patcher) -> Surveyed:
     # Against any other token a margin may be near zero, or below it, in the intact model.
     weak = whole < PROCEDURE.twin_swing
     return twinned.changed(held_floor=float(np.mean(twins.floor)) if weak else 0)
+
+
+def _floors(patcher: Patcher, rows: np.ndarray) -> tuple[Margins, int, int]:
+    """The first look's margins on the twins; the items in a batch, and in one of a cell."""
+    tried = patcher.recorded(rows[:ITEMS_TO_TRY], of_twins=True)
+    room = room_for(patcher.model) / _RECORDINGS_IN_ROOM * tried.size / max(1, tried.bytes)
+
+    def items_in(places: float, per_item: float) -> int:
+        return int(np.clip(places / per_item, 1, patcher.items_per_batch))
+
+    # A few items share less of their texts than many do, so these two are on the safe side.
+    step, cell_step = (items_in(n * room, tried.size / ITEMS_TO_TRY) for n in (1, _CELL_BATCHES))
+    # Where there is room, the ranking and the cells then find these twins recorded.
+    in_play = None if step >= min(cell_step, PROCEDURE.curve_items) else rows[:0]
+    cells, pieces, places = replace(patcher, items_per_batch=cell_step, in_play=in_play), [], 0
+    for some in (some for stretch in stretches_of(rows)[:2] for some in cells.batches(stretch)):
+        recording = cells.recorded(some, of_twins=True)
+        pieces.append(Margins.of(some, recording.margins, recording.margins))
+        places += recording.size
+    twins = Margins.joined(pieces)
+    return twins, items_in(room, places / len(twins.rows)), cell_step

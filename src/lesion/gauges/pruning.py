@@ -1,7 +1,6 @@
 """Greedy deletion of the reasoning tokens that matter least (Singh and Hakkani-Tur, 2026)."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from lesion.errors import LesionError
 from lesion.gauges.states import require_causal
 from lesion.scoring.batching import Tokens
 from lesion.scoring.language import Term, summed
-from lesion.scoring.passes import traits_of
+from lesion.scoring.passes import cache_argument, traits_of
 from lesion.scoring.rope import RopeSwitches
 from lesion.scoring.vocabulary import after, start_tokens
 from lesion.units.state import device_of, frozen
@@ -89,7 +88,7 @@ def from_shared_prefix(model: Any, chain: Chain, objective: Objective) -> Tensor
     candidates = [chain.without([at]) for at in range(count)]
     own, output = _scored(model, [chain.tokens], [count * joint + len(chain.answer)])
     # Transformers renamed it during version 5.
-    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    name = cache_argument(model)
     cache: Any = getattr(output, name, None)
     # A sliding window or a recurrent state can't be wound back.
     kinds = {type(layer).__name__ for layer in getattr(cache, "layers", ())}

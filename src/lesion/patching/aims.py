@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lesion.patching.memory import Loss, Mean
 from lesion.scoring.pool import Pool
 from lesion.scoring.twins import Twins
-from lesion.units.state import sent
+from lesion.units.state import device_of, sent
 
 # A table that some rows give in a model, with a row for each input or token.
 Reading = Callable[[nn.Module, Sequence[int]], Tensor]
@@ -52,11 +52,12 @@ class Forget:
         return Mean(self._loss, self.batches.draw(rng))
 
     def _loss(self, rows: np.ndarray, model: nn.Module) -> Tensor:
-        own = self.pool.margins(model, rows) / self.scale
-        weight, evenness = sent(np.stack([self.weight[rows], self.evenness[rows]]), own.device)
+        weight, evenness = sent(
+            np.stack([self.weight[rows], self.evenness[rows]]), device_of(model)
+        )
         if self.twins is None:
-            return (weight * _distance(own)).mean()
-        other = self.twins.margins(model, rows.tolist(), on_twins=True) / self.scale
+            return (weight * _distance(self.pool.margins(model, rows) / self.scale)).mean()
+        own, other = self.twins.on_both(model, rows.tolist()).float() / self.scale
         return (weight * (_distance(own - other) + evenness * _distance(own + other))).mean()
 
 

@@ -46,22 +46,29 @@ def collateral(model: nn.Module, mask: Mask, general: General, seed: int = 0) ->
     >>> collateral(model, Mask.full(model), Classify(torch.randn(10, 2), [0, 1] * 5))["random"]
     0.0
     """
-    intact = intact_losses(model, general)
+    costs = Costs(model, general)
+    return {"intact": costs.intact, "change": costs.of(mask), "random": costs.at_random(mask, seed)}
 
-    def changes(applied: Mask, rows: range) -> np.ndarray:
-        with frozen(model), masked(model, applied):
-            return _losses(model, general, rows) - intact[rows]
 
-    every = range(len(general))
-    at_random = [  # The items take turns at the draws, so that all cost one pass.
-        changes(random_like(mask, seed + draw), every[draw::_RANDOM_DRAWS])
-        for draw in range(_RANDOM_DRAWS)
-    ]
-    return {
-        "intact": float(intact.mean()),
-        "change": of_mean(changes(mask, every)),
-        "random": float(np.concatenate(at_random).mean()),
-    }
+class Costs:
+    """What masks cost a model on some data, whose mean loss is `intact` without any."""
+
+    def __init__(self, model: nn.Module, general: General) -> None:
+        self._model, self._general, self._before = model, general, intact_losses(model, general)
+        self.intact = float(self._before.mean())
+
+    def of(self, mask: Mask) -> Interval:
+        return of_mean(self._changes(mask, range(len(self._general))))
+
+    def at_random(self, mask: Mask, seed: int = 0) -> float:
+        """The items take turns at the draws, so that all cost one pass."""
+        turns = (range(draw, len(self._general), _RANDOM_DRAWS) for draw in range(_RANDOM_DRAWS))
+        changes = [self._changes(random_like(mask, seed + rows.start), rows) for rows in turns]
+        return float(np.concatenate(changes).mean())
+
+    def _changes(self, mask: Mask, rows: range) -> np.ndarray:
+        with frozen(self._model), masked(self._model, mask):
+            return _losses(self._model, self._general, rows) - self._before[rows]
 
 
 def intact_losses(model: nn.Module, general: General) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lesion.devices import is_out_of_memory, room_on
 from lesion.errors import LesionError
+from lesion.patching.kept import KEPT
 from lesion.units.state import devices_of, diverted, room_for
 
 # After a pass that used so little of the budget, the counting is not worth its time.
@@ -44,8 +45,9 @@ class _OverBudget(Exception):
 class Backward:
     """When a `Mean` goes over the budget, it and all later ones are taken in smaller batches.
 
-    If one item is still too much, the model's blocks are checkpointed. On a GPU the budget follows
-    the free memory, and running out of it counts as going over.
+    What earlier cells have kept counts against the budget, and makes way first. If one item is
+    still too much, the model's blocks are checkpointed. On a GPU the budget follows the free
+    memory, and running out of it counts as going over.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -75,6 +77,9 @@ class Backward:
                     self._on_gpu and is_out_of_memory(error)
                 ):
                     raise
+                if KEPT.bytes:
+                    KEPT.clear()
+                    continue
                 if len(batch) == 1 and self.checkpointing:
                     raise LesionError(
                         "the GPU has too little free memory for the gradient of even one item. "
@@ -100,7 +105,7 @@ class Backward:
     @contextmanager
     def _counted(self) -> Iterator[None]:
         seen = {weight.untyped_storage().data_ptr() for weight in self._model.parameters()}
-        held = 0
+        held, left = 0, self._budget - KEPT.bytes
 
         def pack(tensor: Tensor) -> tuple[Tensor, int]:
             nonlocal held
@@ -108,7 +113,7 @@ class Backward:
                 storage = tensor.untyped_storage()
                 held += storage.nbytes() * (storage.data_ptr() not in seen)
                 seen.add(storage.data_ptr())
-            if held > self._budget:
+            if held > left:
                 raise _OverBudget
             return tensor.detach(), tensor._version
 

@@ -1,14 +1,17 @@
 """A patch: which units are replaced, for which items, and what stands in for them."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.devices import added_at
+from lesion.patching.openings import Openings
 from lesion.patching.recording import Recording
 from lesion.patching.slots import Slots
 from lesion.patching.taps import Misaligned, Tap, tapped
@@ -35,6 +38,8 @@ class Patch:
         A recording of other inputs, or each site's means. A site without a mean takes zero.
     slots
         What tells the gates' gradients apart by token. Texts must then be read through it.
+    openings
+        The items' first tokens, which a pass then needn't run.
     """
 
     layout: Layout
@@ -42,16 +47,20 @@ class Patch:
     lanes: np.ndarray
     stand_in: Recording | Mapping[str, Tensor]
     slots: Slots | None = None
+    openings: Openings | None = None
 
     @property
     def routes(self) -> Routes:
         places = self.stand_in.places if isinstance(self.stand_in, Recording) else None
-        return Routes(lambda row, _: int(self.lanes[row]), places)
+        known = self.openings.places if self.openings else None
+        return Routes(lambda row, _: int(self.lanes[row]), places, known)
 
-    def watch(self, model: nn.Module, call: Pass) -> AbstractContextManager[None]:
+    @contextmanager
+    def watch(self, model: nn.Module, call: Pass) -> Iterator[dict[str, Any]]:
         """Within the block, `call` is patched."""
         on_experts = partial(self._changed_experts, model)
-        return tapped(model, call, self._touched, self._changed, on_experts)
+        with tapped(model, call, self._touched, self._changed, on_experts):
+            yield self.openings.before(call) if self.openings else {}
 
     @cached_property
     def _touched(self) -> dict[Site, Tensor]:
@@ -68,8 +77,7 @@ class Patch:
         if rows is None:
             return other.lerp(activations, along_units(site, gates[0], activations))
         by_lane = gates.to(activations).repeat_interleave(site.features // site.size, dim=1)
-        kept = by_lane.index_select(0, rows)
-        return other.lerp(activations, _spread(site, kept, activations))
+        return _Blend.apply(site, other, activations, by_lane, rows)
 
     def _changed_experts(self, model: nn.Module, tap: Tap, own: Routing, output: Tensor) -> Tensor:
         """The value of an expert's neuron includes the router's weight, and so is zero for a token
@@ -98,6 +106,27 @@ class Patch:
             lane, slot = (sent(own, gates.device) for own in np.divmod(present, self.slots.count))
             gates = gates.index_select(0, lane) + self.slots.zeros[tap.site].index_select(0, slot)
         return gates, sent(lanes, beside.device)
+
+
+class _Blend(torch.autograd.Function):
+    """`other.lerp(own, gates[lanes])`. For its gradient that would hold three tensors of that size,
+    which is as much as the whole model holds, and this holds one."""
+
+    @staticmethod
+    def forward(
+        context: Any, site: Site, other: Tensor, own: Tensor, gates: Tensor, lanes: Tensor
+    ) -> Tensor:
+        if any(context.needs_input_grad):
+            context.site = site
+            context.save_for_backward(own - other, gates, lanes)
+        return other.lerp(own, _spread(site, gates.index_select(0, lanes), own))
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[None, None, Tensor, Tensor, None]:
+        gap, gates, lanes = context.saved_tensors
+        kept = _spread(context.site, gates.index_select(0, lanes), gap)
+        by_place = (slope * gap).sum_to_size(kept.shape).reshape(len(lanes), -1)
+        return None, None, slope * kept, added_at(torch.zeros_like(gates), lanes, by_place), None
 
 
 def _spread(site: Site, by_place: Tensor, activations: Tensor) -> Tensor:

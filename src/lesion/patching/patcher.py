@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -11,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
+from lesion.patching.kept import KEPT
 from lesion.patching.memory import Backward, Mean
+from lesion.patching.openings import Openings
 from lesion.patching.patch import Patch
-from lesion.patching.recording import KEPT, Recording
+from lesion.patching.recording import Recording
 from lesion.patching.slots import Slots
 from lesion.scoring.margins import Read, margins_of, unscored
 from lesion.scoring.pool import Pool
-from lesion.scoring.twins import Twins
+from lesion.scoring.twins import TextTwins, Twins
 from lesion.units.gating import gated
 from lesion.units.sites import Layout
 from lesion.units.state import device_of, frozen, room_for, sent
@@ -39,7 +41,8 @@ class Patcher:
 
     A replaced unit takes its value on the item's twin if `twinned`, and otherwise its entry of
     `means`, or zero. With `shares_passes`, the items of different lanes go through the model
-    together.
+    together. If it `skips_openings`, what an item and its twin begin with runs only once. If only
+    some units will be replaced, say which are `in_play`, and only those are recorded.
     """
 
     model: nn.Module
@@ -50,6 +53,8 @@ class Patcher:
     twinned: bool = False
     means: Mapping[str, Tensor] | None = None
     shares_passes: bool = False
+    skips_openings: bool = False
+    in_play: np.ndarray | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -88,6 +93,8 @@ class Patcher:
             on_twins = put_back and self.twinned
             for some in self.batches(own_rows):
                 patch = self.patch(some, gates, own_lanes, on_twins)
+                if self.skips_openings and self.twinned:
+                    patch = replace(patch, openings=self._openings(some))
                 found = self.margins(some, patch, on_twins, read)
                 yield Scored(some, found, self.floor(some, None if on_twins else patch))
 
@@ -132,8 +139,11 @@ class Patcher:
     def recorded(self, rows: np.ndarray, of_twins: bool, read: Read = margins_of) -> Recording:
         assert self.twins is not None
         name = self.layout.sites, rows.tobytes(), of_twins
-        if (recording := KEPT.get(self.twins, name)) is None:
-            recording = Recording(self.layout.sites)
+        wanted = np.zeros(self.layout.size, dtype=bool)
+        wanted[slice(None) if self.in_play is None else self.in_play] = True
+        recording = KEPT.get(self.twins, name)
+        if recording is None or (wanted > recording.units).any():
+            recording = Recording(self.layout, wanted | (recording.units if recording else False))
             watcher = partial(recording.watch, self.model)
             recording.margins = self.twins.margins(
                 self.model, rows.tolist(), of_twins, watcher, read=read
@@ -141,6 +151,15 @@ class Patcher:
             if read is margins_of:
                 KEPT.add(self.twins, name, recording, room_for(self.model))
         return recording
+
+    def _openings(self, rows: np.ndarray) -> Openings:
+        assert isinstance(self.twins, TextTwins)
+        if (openings := KEPT.get(self.twins, name := rows.tobytes())) is None:
+            texts = {row: self.twins.shared_opening(self.model, row) for row in rows.tolist()}
+            KEPT.add(
+                self.twins, name, openings := Openings(self.model, texts), room_for(self.model)
+            )
+        return openings
 
     @torch.enable_grad()
     def gradients(

@@ -1,19 +1,19 @@
 """The activations of some passes, kept to stand in for those of others."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lesion.patching.taps import Misaligned, Tap, tapped
-from lesion.scoring.twins import Twins
 from lesion.scoring.watch import Pass
 from lesion.units.experts import Routing
-from lesion.units.sites import Site
+from lesion.units.sites import Layout, Site
 from lesion.units.state import sent
 
 # A site, one of its modules, and which of the tensors there.
@@ -23,14 +23,22 @@ _Key = tuple[Site, str, int]
 class Recording:
     """What each tap saw in each pass that it `watches`, and the `margins` of those passes.
 
-    `places` says where each text's tokens lie among the places of all passes. Of experts it keeps
-    the input, which is far smaller than the activations that follow from it.
+    It keeps only the units of `layout` that are true in `units`. `places` says where each text's
+    tokens lie among the places of all passes. Of experts it keeps the input, which is far smaller
+    than the activations that follow from it.
     """
 
     margins: Tensor
 
-    def __init__(self, sites: Sequence[Site]) -> None:
-        self._sites = sites
+    def __init__(self, layout: Layout, units: np.ndarray) -> None:
+        self.units, by_site = units, layout.split(torch.from_numpy(units))
+        self._sites = [site for site, own in by_site.items() if own.any()]
+        # Of the sites that are kept only in part.
+        self._features = {
+            site: own.flatten().repeat_interleave(site.features // site.size).nonzero()[:, 0]
+            for site, own in by_site.items()
+            if site.side != "weight" and not own.all()
+        }
         self._passes: dict[Hashable, dict[_Key, Tensor]] = {}
         # The places so far, by whether they are an encoder's.
         self._sizes = {False: 0, True: 0}
@@ -47,7 +55,8 @@ class Recording:
             seen.update({(tap.site, tap.module, n): part.clone() for n, part in enumerate(parts)})
 
         def keep_activations(tap: Tap, activations: Tensor) -> Tensor:
-            keep(tap, activations)
+            axis, features = self._kept_of(tap.site, activations)
+            keep(tap, activations if features is None else activations.index_select(axis, features))
             return activations
 
         def keep_routing(tap: Tap, routing: Routing, output: Tensor) -> Tensor:
@@ -64,16 +73,34 @@ class Recording:
                 self.places[text] = [self._sizes[in_encoder] + place for place in places]
             self._sizes[in_encoder] += own.places
 
+    @property
+    def size(self) -> int:
+        """The places of all passes."""
+        return sum(self._sizes.values())
+
     def like(self, tap: Tap, seen: Tensor, part: int = 0) -> Tensor:
-        """What stands in for a `part` of what a tap has `seen` in a pass on the other side."""
+        """What stands in for a `part` of what a tap has `seen` in a pass on the other side.
+
+        Units that weren't kept stay as they were seen.
+        """
         values, key, call = seen.new_zeros(0), (tap.site, tap.module, part), tap.call
         if call.donors is None:
             values = self._passes.get(call.items, {}).get(key, values)
         elif len(rows := self._by_place.get(key, values)) == self._sizes[tap.in_encoder]:
             values = rows[sent(call.donors, rows.device)]
-        if values.numel() != seen.numel():
+        shape, (axis, features) = list(seen.shape), self._kept_of(tap.site, seen)
+        if features is not None:
+            shape[axis] = len(features)
+        if values.numel() != math.prod(shape):
             raise Misaligned(f"{tap.site.name} doesn't see every position of every item")
-        return values.view(seen.shape)
+        values = values.view(shape)
+        return values if features is None else seen.index_copy(axis, features, values)
+
+    def _kept_of(self, site: Site, activations: Tensor) -> tuple[int, Tensor | None]:
+        """The axis of the features, and those that are kept unless all are."""
+        features = self._features.get(site)
+        axis = 1 if site.side == "output" else -1
+        return axis, None if features is None else sent(features, activations.device)
 
     @cached_property
     def _by_place(self) -> dict[_Key, Tensor]:
@@ -82,35 +109,3 @@ class Recording:
             pieces = [seen.pop(key).flatten(0, -2) for seen in passes if key in seen]
             joined[key] = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
         return joined
-
-
-class Kept:
-    """Recordings for the next units that their items meet. Other tasks' make room, oldest first."""
-
-    def __init__(self) -> None:
-        self._by_task: WeakKeyDictionary[Twins, dict[Hashable, Recording]] = WeakKeyDictionary()
-
-    def get(self, twins: Twins, batch: Hashable) -> Recording | None:
-        return self._by_task.get(twins, {}).get(batch)
-
-    def add(self, twins: Twins, batch: Hashable, recording: Recording, room: int) -> None:
-        """All recordings together then take at most `room` bytes."""
-        own = self._by_task[twins] = self._by_task.pop(twins, {})
-        own[batch] = recording
-        for task in list(self._by_task):
-            if self.bytes <= room:
-                break
-            if task is twins:  # Its first batches stay, or each would evict the next one wanted.
-                del own[batch]
-            else:
-                del self._by_task[task]
-
-    def clear(self) -> None:
-        self._by_task.clear()
-
-    @property
-    def bytes(self) -> int:
-        return sum(recording.bytes for own in self._by_task.values() for recording in own.values())
-
-
-KEPT = Kept()

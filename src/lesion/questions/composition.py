@@ -30,7 +30,6 @@ def answer(
     """`errors` has, by part, the skill that scores the composite against that part's own error."""
     names = [whole, *parts]
     experiment.require_skills(names)
-    experiment.score_every_item(names)
     experiment.rank(names)
     flaws, pairs = measure_own(experiment, names), [(part, whole) for part in parts]
     shares = measure_shares(experiment, [*pairs, *(pair[::-1] for pair in pairs)])

@@ -149,10 +149,9 @@ def unit_table(
 def item_table(
     experiment: Experiment, name: str, cells: Mapping[str, Cell] | None = None
 ) -> pd.DataFrame:
-    """A row for each item that was scored intact, with its margin in each of `cells`."""
+    """A row for each item in use, with its margin in each of `cells` that measured it."""
     skill, twins = experiment.skills[name], experiment.surveyed[name].twins
-    intact = experiment.intact[name].margins
-    rows = np.flatnonzero(~np.isnan(intact))
+    intact, rows = experiment.intact[name].margins, np.sort(skill.rows)
     columns = {
         "task": name,
         "item": rows + 1,

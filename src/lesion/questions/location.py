@@ -35,7 +35,6 @@ _OF_SHARES = "most_of_effect", "widest", "top_units"
 
 def answer(experiment: Experiment, name: str) -> Location:
     experiment.require_skills([name])
-    experiment.score_every_item([name])
     experiment.rank([name], by_role=True)
     flaw, own = measure_own(experiment, [name])[name], on(experiment, name, name)
     mask = conduct.masks_of(experiment, name, own.units)[0]

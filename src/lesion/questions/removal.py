@@ -37,7 +37,7 @@ def answer(
     skill, place = experiment.skills[name], experiment.checked.request.place
     aims = editing.to_protect(skill, (s for n, s in held_out.skills.items() if n != name), data)
 
-    removal = Removal(skill, experiment.surveyed[name], aims, FITTING.fit_steps)
+    removal = Removal(skill, experiment.surveyed[name], aims)
     units, before, control = units_to_fit(experiment, name), held_out.read(skill.model), None
     mask, push, _ = removal.lesion(units, "fitting gains" if place.progress else None)
     with masked(skill.model, mask):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +20,12 @@ from lesion.experiment.knockouts import (
     measure_own,
     on,
     put_back,
+    rest_of_curves,
     sizes_reaching,
 )
 from lesion.experiment.lesions import QUICK_FITTING, Held
 from lesion.experiment.relations import area, measure_shares, relate, three_knockouts
-from lesion.patching.collateral import General, collateral
+from lesion.patching.collateral import Costs, General
 from lesion.questions import conduct, finding
 from lesion.questions.placing import placed_fields
 from lesion.questions.saved import are_fitted, saved_masks
@@ -79,7 +80,6 @@ class Findings(NamedTuple):
 def answer(experiment: Experiment, extras: Extras) -> Result:
     names = extras.names
     experiment.require_skills(experiment.skills)
-    experiment.score_every_item(experiment.skills)
     experiment.rank(names, sized=not extras.masks, by_role=True)
     found = (
         _given(experiment, names, extras.masks) if extras.masks else _searched(experiment, names)
@@ -95,8 +95,9 @@ def answer(experiment: Experiment, extras: Extras) -> Result:
             _with_selectivity(experiment, group)
         experiment.measure("other items", _elsewhere(experiment, asks[0]))
 
+    costs = _general_costs(experiment, found.saved, extras.general)
     knockouts = {
-        name: _knockout(experiment, asks, found.saved[name], found.relations, extras.general)
+        name: _knockout(experiment, asks, found.saved[name], found.relations).changed(**costs[name])
         for name, asks in found.knockouts.items()
     }
     relations = [with_sentence(relation, knockouts) for relation in found.relations]
@@ -123,14 +124,23 @@ def answer(experiment: Experiment, extras: Extras) -> Result:
 
 
 def _searched(experiment: Experiment, names: list[str]) -> Findings:
-    flaws, pairs = measure_own(experiment, names), list(combinations(names, 2))
+    pairs = list(combinations(names, 2))
+    knockouts = {name: [on(experiment, name, task) for task in names] for name in names}
+    areas = [area(experiment, *pair) for pair in permutations(names, 2)]
+    threes = [three_knockouts(experiment, pair) for pair in pairs]
+    random = [at_random(experiment, ask) for ask in chain(areas, *(own[:2] for own in threes))]
+    controls = (group for asks in knockouts.values() for group in _controls(experiment, asks))
+    curves = (rest_of_curves(experiment, name) for name in names)
+    # All first looks at once, so that each task's twins run once and no worker waits.
+    experiment.prepare(
+        "cells", chain(areas, random, *threes, *knockouts.values(), *controls, *curves)
+    )
+
+    flaws = measure_own(experiment, names)
     shares = measure_shares(experiment, permutations(names, 2))
     relations = relate(experiment, pairs, shares, flaws, judging=pairs)
-    controls = [area(experiment, *pair) for pair in permutations(names, 2)]
-    controls += [ask for pair in pairs for ask in three_knockouts(experiment, pair)[:2]]
-    experiment.measure("random controls", (at_random(experiment, ask) for ask in controls))
+    experiment.measure("random controls", random)
     measure_curves(experiment, names)
-    knockouts = {name: [on(experiment, name, task) for task in names] for name in names}
     saved = saved_masks(experiment, names)
     units = {name: experiment.rankings[name].top(mask.removed) for name, mask in saved.items()}
     return Findings(relations, knockouts, saved, units)
@@ -198,16 +208,9 @@ def _knockout(
     asks: list[Ask],
     saved: Mask,
     relations: list[Relation],
-    general: General | None,
 ) -> Knockout:
     name, units, surveys = asks[0].cell.knockout, asks[0].units, experiment.surveys
-    skill = experiment.skills[name]
     says = (Say(survey=surveys[ask.cell.task], units=units) for ask in asks)
-    text, copying = (data(skill.model, skill.tasks[0]) for data in (plain_text, lists_to_copy))
-
-    def cost(data: General | None) -> Collateral | None:
-        return None if data is None else Collateral(**collateral(skill.model, saved, data))
-
     needed, enough = sizes_reaching(experiment, name)
     return conduct.knockout_of(experiment, name, units, saved).changed(
         needed_size=needed,
@@ -215,9 +218,29 @@ def _knockout(
         separable=finding.separable(name, relations),
         examples=experiment.finish("examples", [Illustrate(survey=surveys[name], units=units)])[0],
         said=[one for own in experiment.finish("examples", says) for one in own],
-        collateral=cost(text if general is None else general),
-        copying=cost(copying),
     )
+
+
+def _general_costs(
+    experiment: Experiment, saved: Mapping[str, Mask], general: General | None
+) -> dict[str, dict[str, Collateral]]:
+    """For each saved mask, the fields of its `Knockout` that say what else it costs."""
+    model, tasks = experiment.checked.request.model, [experiment.skills[n].tasks[0] for n in saved]
+    text, copying = (
+        next(filter(None, (data(model, task) for task in tasks)), None)
+        for data in (plain_text, lists_to_copy)
+    )
+    found: dict[str, dict[str, Collateral]] = {name: {} for name in saved}
+    for field, data in (("collateral", general or text), ("copying", copying)):
+        if data is None:
+            continue
+        costs = Costs(model, data)
+        for name, mask in saved.items():
+            random = None if data is copying else costs.at_random(mask)
+            found[name][field] = Collateral(
+                intact=costs.intact, change=costs.of(mask), random=random
+            )
+    return found
 
 
 def _items(

@@ -99,11 +99,12 @@ class UnitExample(Value):
 
 
 class Collateral(Value):
-    """The mean loss on general data, its change under the saved mask, and under random ones."""
+    """The mean loss on general data, and its change under the saved mask. Except for copying, it
+    also has that under `random` ones."""
 
     intact: float
     change: Interval
-    random: float
+    random: float | None = None
 
 
 class Overlap(Value):

@@ -7,7 +7,7 @@ from pydantic import Field
 from lesion.value import Count, Value
 
 # Raise it whenever equal settings would give another result, so that no run resumes across that.
-ALGORITHM = 8
+ALGORITHM = 9
 MAX_TASKS = 16
 MAX_SKILLS = 500
 DEFAULT_ITEMS = 400

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import torch
 
+from lesion.products import repeatable_on
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Plan, R, Results, Trial, Workspace
-from lesion.runs.workers import count_workers, one_thread, own_device
+from lesion.runs.workers import count_workers, own_device
 from lesion.value import Value
 
 
@@ -48,7 +49,7 @@ class Estimate(Value):
 def estimate(plan: Plan, compute: Compute, bytes_per_worker: int = 0) -> Estimate:
     """Follow `plan` with each trial's `rehearse`, on this machine. Nothing is stored."""
     results, seconds, device = Results(), 0.0, own_device(compute.device)
-    with one_thread():
+    with repeatable_on(threads=1):
         while new := dict.fromkeys(trial for trial in plan(results) if trial not in results):
             for trial in new:
                 results[trial], cost = trial.rehearse(device)

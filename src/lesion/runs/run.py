@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
 from pydantic import ValidationError
 
 from lesion.devices import choose_device
@@ -39,7 +40,7 @@ def open_run(
     identity
         What the run is. A folder that holds another is refused.
     compute
-        Where the trials run. One worker means this process, on one thread.
+        Where the trials run. One worker means this process.
     live
         The trials hold objects that can't leave this process, so they run here, with its threads.
     bytes_per_worker
@@ -55,12 +56,13 @@ def open_run(
         folder = out or Path(held.enter_context(tempfile.TemporaryDirectory()))
         workspace = Workspace(folder.resolve(), device)
         workers: Workers
+        threads = compute.workers or torch.get_num_threads()
         if compute.cluster:
             workers = Cluster(compute.cluster, workspace.root, compute.device)
         elif live or (count := count_workers(compute, bytes_per_worker)) == 1:
-            workers = Caller(workspace, one_thread=not live)
+            workers = Caller(workspace, None if live else threads)
         else:
-            workers = Processes(count, workspace.root, compute.device)
+            workers = Processes(count, threads, workspace.root, compute.device)
         held.callback(workers.close)
         held.enter_context(claimed(folder, identity))
         held.callback(workers.close)  # Before the folder is free, too: they write into it.

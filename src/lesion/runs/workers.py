@@ -9,8 +9,8 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -22,6 +22,7 @@ import torch
 
 from lesion.devices import choose_device, needs_several_gpus
 from lesion.errors import LesionError
+from lesion.products import repeatable_on
 from lesion.runs.compute import Compute
 from lesion.runs.trials import Record, Trial, Workspace
 from lesion.units.state import devices_of, weight_bytes
@@ -115,21 +116,10 @@ def _free_bytes() -> int:
     return min(free)
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """The order of sums, and so a result, depends on the number of threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def attempt(trial: Trial, workspace: Workspace) -> Record | Exception:
+def attempt(trial: Trial, workspace: Workspace, threads: int = 1) -> Record | Exception:
     """In another process. An error's traceback wouldn't survive the way back, but a note does."""
     try:
-        with one_thread():
+        with repeatable_on(threads):
             return workspace.execute(trial)
     except Exception as error:
         error.add_note(f"In the worker:\n{''.join(traceback.format_tb(error.__traceback__))}")
@@ -142,17 +132,17 @@ def worker_died(trial: Trial) -> LesionError:
 
 @dataclass(frozen=True)
 class Caller:
-    """The caller's own process."""
+    """The caller's own process, on so many `threads`, or else on torch's own."""
 
     workspace: Workspace
-    one_thread: bool
+    threads: int | None
 
     def advance(self, queue: deque[Trial]) -> Ended:
         if not queue:
             return []
         trial = queue.popleft()
         try:
-            with one_thread() if self.one_thread else nullcontext():
+            with repeatable_on(self.threads) if self.threads else nullcontext():
                 return [(trial, self.workspace.execute(trial))]
         except Exception as error:
             return [(trial, error)]
@@ -162,21 +152,27 @@ class Caller:
 
 
 class Processes:
-    """Processes that start when they are needed. One that dies takes only its own trial with it."""
+    """Processes that start when they are needed. One that dies takes only its own trial with it.
 
-    def __init__(self, count: int, root: Path, device: str) -> None:
+    Those that have a trial share so many `threads`.
+    """
+
+    def __init__(self, count: int, threads: int, root: Path, device: str) -> None:
+        self._threads = threads
         self._workspaces = [Workspace(root, own_device(device, n)) for n in range(count)]
         self._started: dict[int, tuple[BaseProcess, Connection]] = {}
         self._busy: dict[int, Trial] = {}
 
     def advance(self, queue: deque[Trial]) -> Ended:
+        at_once = min(len(self._workspaces), len(self._busy) + len(queue))
         for number in range(len(self._workspaces)):
             if queue and number not in self._busy:
                 if number not in self._started or not self._started[number][0].is_alive():
                     self._started[number] = _start(self._workspaces[number])
                 self._busy[number] = queue.popleft()
+                order = self._busy[number], max(1, self._threads // at_once)
                 with suppress(ConnectionError):  # It has died, as its pipe will show below.
-                    self._started[number][1].send_bytes(pickle.dumps(self._busy[number]))
+                    self._started[number][1].send_bytes(pickle.dumps(order))
         if not self._busy:
             return []
         numbers: dict[Any, int] = {self._started[number][1]: number for number in self._busy}
@@ -219,7 +215,8 @@ def _serve(pipe: Connection, workspace: Workspace) -> None:
     gc.freeze()  # Or the collector would touch, and so copy, all of the parent's objects.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
-        pipe.send(attempt(pipe.recv(), workspace))
+        trial, threads = pipe.recv()
+        pipe.send(attempt(trial, workspace, threads))
 
 
 def _exit_with_parent() -> None:

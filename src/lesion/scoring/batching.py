@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lesion.scoring.tree_mask import tree_mask
 from lesion.scoring.watch import Pass
 
 Tokens = tuple[int, ...]
@@ -15,15 +16,19 @@ Row = TypeVar("Row")
 # A token with its route, if it has one; and that step after the node before it.
 _Step = tuple[int, ...]
 _Node = tuple[int, _Step]
+# The lane of a known token, whose step has its known place in that of a donor.
+_KNOWN = -1
 
 
 class Routed(NamedTuple):
     """Tokens on their way through a patch. Each has the recorded place whose values stand in
-    there, and the lane whose gates apply."""
+    there, and the lane whose gates apply. The first may be `known`, at these places among some
+    openings. A tree leaves those out, so they can't be read."""
 
     tokens: Tokens
     donors: tuple[int, ...]
     lanes: tuple[int, ...]
+    known: tuple[int, ...] = ()
 
 
 class Exchange(NamedTuple):
@@ -108,7 +113,7 @@ def _padded_batch(texts: Sequence[Any], keys: Sequence[Inputs]) -> Batch:
     tokens = list(map(tokens_of, texts))
     (ids, real), donors, lanes = _filled(tokens), None, None
     if isinstance(texts[0], Routed):
-        _, *routes = zip(*texts, strict=True)
+        _, *routes, _ = zip(*texts, strict=True)
         donors, lanes = (_filled(column)[0].flatten() for column in routes)
     places = dict(zip(keys, _places(tokens), strict=True))
     return Batch(ids, {"attention_mask": real}, Pass(ids.numel(), places, donors, lanes))
@@ -152,7 +157,10 @@ def as_trees(
 
 
 def _steps(text: Tokens | Routed) -> list[_Step]:
-    return list(zip(*text, strict=True) if isinstance(text, Routed) else zip(text))
+    if not isinstance(text, Routed):
+        return list(zip(text))
+    known = [(token, at, _KNOWN) for token, at in zip(text.tokens, text.known, strict=False)]
+    return [*known, *list(zip(text.tokens, text.donors, text.lanes, strict=True))[len(known) :]]
 
 
 def _tree_batch(nodes: dict[_Node, int], places: dict[Any, list[int]], dtype: torch.dtype) -> Batch:
@@ -160,14 +168,22 @@ def _tree_batch(nodes: dict[_Node, int], places: dict[Any, list[int]], dtype: to
     for (parent, _), node in nodes.items():
         if parent >= 0:
             visible[node] |= visible[parent]
+    steps = np.array([step for _, step in nodes])
+    is_known = steps[:, -1] == _KNOWN
+    known, new = np.flatnonzero(is_known), np.flatnonzero(~is_known)
+    if len(known):  # They come first, as a model's cache does, and have no place in the output.
+        visible = visible[np.ix_(new, [*known, *new])]
+        number = np.where(is_known, len(nodes), np.cumsum(~is_known) - 1).tolist()
+        places = {text: [number[node] for node in path] for text, path in places.items()}
     seen = torch.from_numpy(visible)
     options = {
-        "attention_mask": (~seen).to(dtype)[None, None] * torch.finfo(dtype).min,
+        "attention_mask": tree_mask(seen, dtype),
         "position_ids": seen.sum(dim=1)[None] - 1,
     }
-    ids, *routes = torch.tensor([step for _, step in nodes]).T.contiguous()
+    ids, *routes = torch.from_numpy(steps[new]).T.contiguous()
     donors, lanes = routes or (None, None)
-    return Batch(ids[None], options, Pass(len(ids), places, donors, lanes))
+    left_out = tuple(place for _, place, _ in steps[known].tolist())
+    return Batch(ids[None], options, Pass(len(ids), places, donors, lanes, left_out))
 
 
 def common_length(one: Sequence[Any], other: Sequence[Any]) -> int:

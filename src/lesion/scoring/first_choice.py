@@ -20,11 +20,12 @@ def with_first_choices(model: nn.Module, items: Sequence[Comparisons], watcher: 
 def likeliest_tokens(model: nn.Module, items: Sequence[Comparisons], watcher: Watcher) -> Tensor:
     """The model's first choice for each of a few items."""
     inputs = dict.fromkeys(term.inputs for item in items for terms in item for term in terms)
-    chosen = {}
+    firsts, chosen = [item[0][0] for item in items], {}
     for batch in batches(model, inputs):
-        tokens = logits_of(model, batch, watcher).flatten(0, 1).argmax(dim=1).cpu()
-        chosen.update({own: tokens[list(places)] for own, places in batch.places.items()})
-    return torch.stack([chosen[item[0][0].inputs][item[0][0].position] for item in items])
+        logits = logits_of(model, batch, watcher).flatten(0, 1)
+        for term in (term for term in firsts if term.inputs in batch.places):
+            chosen[term] = logits[batch.places[term.inputs][term.position]].argmax().cpu()
+    return torch.stack([chosen[term] for term in firsts])
 
 
 def _against_any_token(item: Comparisons) -> Comparisons:

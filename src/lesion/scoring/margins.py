@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 from torch import Tensor, nn
 
+from lesion.scoring.batching import Inputs
 from lesion.scoring.language import Term, summed
 from lesion.scoring.watch import Watcher, unwatched
 from lesion.units.state import sent
@@ -35,8 +36,14 @@ def margins_of(
 
 def unscored(model: nn.Module, items: Sequence[Comparisons], watcher: Watcher) -> Tensor:
     """The passes that `margins_of` would make, without the work of the output layer."""
-    inputs = dict.fromkeys(term.inputs for item in items for terms in item for term in terms)
-    return summed(model, [[Term(own, 0, 0, 0) for own in inputs]], watcher)
+    return run_through(
+        model, (t.inputs for item in items for terms in item for t in terms), watcher
+    )
+
+
+def run_through(model: nn.Module, inputs: Iterable[Inputs], watcher: Watcher) -> Tensor:
+    """Only for the `watcher` to see. It reads nothing, and gives a zero."""
+    return summed(model, [[Term(own, 0, 0, 0) for own in dict.fromkeys(inputs)]], watcher)
 
 
 def _in_rows(values: Tensor, lengths: list[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """Run a language model on batches of tokens, after finding out once what it does with them."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -88,8 +89,8 @@ def logits_of(model: Any, batch: Batch, watcher: Watcher = unwatched) -> Any:
         # Even where the config has it off, since T5's decoder goes by a copy of its own.
         if hasattr(_text_config(model), "use_cache") and not _is_masked_model(model):
             options["use_cache"] = False
-    with watcher(batch.described), fast_layers(model):
-        output = model(sent(batch.ids, device), **options)
+    with watcher(batch.described) as further, fast_layers(model):
+        output = model(sent(batch.ids, device), **options | (further or {}))
     return getattr(output, "logits", output)
 
 
@@ -108,6 +109,12 @@ def final_states(model: nn.Module, batch: Batch, watcher: Watcher = unwatched) -
 
 def readout_of(model: nn.Module) -> Any:
     return getattr(model, "get_output_embeddings", lambda: None)()
+
+
+def cache_argument(model: nn.Module) -> str:
+    """Its name changed within transformers 5."""
+    arguments = inspect.signature(_without_adapter(model).forward).parameters
+    return "cache" if "cache" in arguments else "past_key_values"
 
 
 def context_of(model: nn.Module) -> int | None:
@@ -147,9 +154,13 @@ def _text_config(model: nn.Module) -> Any:
     return getattr(config, "text_config", None) or config
 
 
-def _is_masked_model(model: Any) -> bool:
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model  # An adapter's.
-    return any(cls.__name__.endswith("ForMaskedLM") for cls in type(inner).__mro__)
+def _without_adapter(model: Any) -> Any:
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def _is_masked_model(model: nn.Module) -> bool:
+    kinds = type(_without_adapter(model)).__mro__
+    return any(kind.__name__.endswith("ForMaskedLM") for kind in kinds)
 
 
 def _probe(model: nn.Module) -> Traits:

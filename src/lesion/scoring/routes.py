@@ -8,10 +8,12 @@ from lesion.scoring.batching import Exchange, Routed, Tokens, common_length
 
 class Routes(NamedTuple):
     """How texts meet a patch: the lane of an item's row at each position, and, where the other
-    side stands in, the places at which its texts were `recorded`."""
+    side stands in, the places at which its texts were `recorded`. Each row's first tokens
+    may be `known`."""
 
     lane: Callable[[int, int], int]
     recorded: Mapping[Any, Sequence[int]] | None = None
+    known: Mapping[int, tuple[int, ...]] | None = None
 
     def routed(self, row: int, own: Any, donor: Any, shift: int, causal: bool) -> Routed | Exchange:
         """An item's inputs on their way through the patch. In those of its `donor`, the answer
@@ -36,7 +38,7 @@ class Routes(NamedTuple):
         # tokens lets texts share them.
         lanes = (0 if causal and at < common else self.lane(row, at) for at in positions)
         donors = (places[at] for at in lined_up(tokens, donor, shift))
-        return Routed(tokens, tuple(donors), tuple(lanes))
+        return Routed(tokens, tuple(donors), tuple(lanes), self.known[row] if self.known else ())
 
 
 def lined_up(tokens: Tokens, donor: Tokens, shift: int) -> list[int]:

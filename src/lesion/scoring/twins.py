@@ -19,6 +19,7 @@ from lesion.scoring.classify import Classify
 from lesion.scoring.language import Term
 from lesion.scoring.margins import Comparisons, Read, margins_of
 from lesion.scoring.passes import traits_of
+from lesion.scoring.rope import RopeSwitches
 from lesion.scoring.routes import Routes
 from lesion.scoring.vocabulary import tokenised
 from lesion.scoring.watch import Watcher, unwatched, watched
@@ -52,6 +53,10 @@ class Twins(Protocol):
 
         Only texts need `routes`, and only they give what `read` makes of them.
         """
+        ...
+
+    def on_both(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        """Two rows, from one pass: the margins on the items' own inputs, and on their twins."""
         ...
 
 
@@ -99,6 +104,10 @@ class ClassTwins:
         inputs = self.donors[rows].tolist() if on_twins else rows
         return watched(self._task, watcher).margins_on(model, rows, inputs)
 
+    def on_both(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        inputs = [*rows, *self.donors[rows].tolist()]
+        return self._task.margins_on(model, [*rows, *rows], inputs).view(2, -1)
+
 
 class TextTwins:
     """A twin is the item with another prompt: its `twin`, or that of an item with another answer.
@@ -140,6 +149,22 @@ class TextTwins:
     ) -> Tensor:
         items = [self.comparisons(model, row, on_twins, routes) for row in rows]
         return read(model, items, watcher)
+
+    def on_both(self, model: nn.Module, rows: Sequence[int]) -> Tensor:
+        sides = (self.comparisons(model, row, on_twin) for on_twin in (False, True) for row in rows)
+        return margins_of(model, sides).view(2, -1)
+
+    def shared_opening(self, model: nn.Module, row: int) -> Tokens:
+        """What all texts of an item and of its twin begin with, before any token is read.
+
+        Nothing unless they are packed into trees, and a pass on that alone gives the same values.
+        """
+        terms: list[Any] = [t for side in self._sides(model, row) for own in side for t in own]
+        texts = {term.inputs for term in terms}
+        first_read, longest = min(term.position for term in terms), max(map(len, texts))
+        opening = min(texts)[: min(first_read, common_length(min(texts), max(texts)))]
+        alike = RopeSwitches.of(model).alike(len(opening), longest)
+        return opening if alike and longest < traits_of(model).packs else ()
 
     def comparisons(
         self, model: nn.Module, row: int, on_twin: bool = False, routes: Routes | None = None

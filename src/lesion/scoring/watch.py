@@ -21,6 +21,8 @@ class Pass:
         For a language model, the places of each text's tokens.
     donors, lanes
         For routed texts, at each place: the recorded place that stands in, and whose gates apply.
+    known
+        For routed texts, the places among some openings of the tokens that the call leaves out.
     items
         For a classifier, the item at each place.
     source, rows
@@ -33,13 +35,15 @@ class Pass:
     texts: Mapping[Any, Sequence[int]] = field(default_factory=dict)
     donors: Tensor | None = None
     lanes: Tensor | None = None
+    known: tuple[int, ...] = ()
     items: tuple[int, ...] = ()
     source: object = None
     rows: tuple[int, ...] = ()
     encoder: "Pass | None" = None
 
 
-# A task makes each call of the model inside the block that its watcher gives.
+# A task makes each call of the model inside the block that its watcher gives. That block may
+# give further arguments for a language model.
 Watcher = Callable[[Pass], AbstractContextManager[Any]]
 
 

@@ -6,7 +6,6 @@ Vectors are small, and get real copies: kernels for norms, such as Liger's, read
 """
 
 import copy
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -16,13 +15,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from lesion.errors import LesionError
-from lesion.products import linear
+from lesion.products import in_pieces
 
 HALF = (torch.float16, torch.bfloat16)
-
-# A matrix is widened this many entries at a time: a readout alone can be a fifth of the model.
-_CHUNK = 2**21
-_SCRATCH = threading.local()
 
 _aten = torch.ops.aten
 _LOOKUPS = (_aten.embedding.default, _aten.index.Tensor, _aten.index_select.default)
@@ -120,7 +115,7 @@ class Widened(Tensor):
             return first
         if op in _PRODUCTS and not kwargs and isinstance(args[-1], cls):
             *bias, left = map(_in_float32, args[:-1])
-            return _product(left, args[-1].half_precision, *bias)
+            return in_pieces(left, args[-1].half_precision.T, *bias)
         args, kwargs = tree_map_only(Tensor, _in_float32, (args, kwargs))
         result = op(*args, **kwargs)
         if isinstance(first, cls) and result is args[0]:  # It worked in place.
@@ -153,22 +148,3 @@ def _in_float32(tensor: Tensor) -> Tensor:
     # A weight that is broadcast over a batch is widened once, not once for each item.
     once = tuple(slice(None) if stride else slice(1) for stride in half.stride())
     return half[once].float().expand(half.shape) if 0 in half.stride() else half.float()
-
-
-def _product(left: Tensor, half: Tensor, bias: Tensor | None = None) -> Tensor:
-    columns = max(1, _CHUNK // len(half))
-    product = left.new_empty(len(left), half.shape[1])
-    for part, into in zip(half.split(columns, 1), product.split(columns, 1), strict=True):
-        into.copy_(linear(left, _in_scratch(part).T))
-    return product if bias is None else product.add_(bias)
-
-
-def _in_scratch(part: Tensor) -> Tensor:
-    """Widened, until the next call. Fresh memory for each would be slow, and fragment the heap."""
-    spaces = vars(_SCRATCH)
-    if len(spaces.get(name := str(part.device), ())) < part.numel():
-        with torch.inference_mode(False):
-            spaces[name] = part.new_empty(max(_CHUNK, part.numel()), dtype=torch.float32)
-    space = spaces[name][: part.numel()]
-    by_rows = part.stride(0) > part.stride(1)
-    return (space.view(part.shape) if by_rows else space.view(part.T.shape).T).copy_(part)
