@@ -149,6 +149,7 @@ class Survey(Trial[Surveyed]):
             means=(means or self.means(workspace)) if stand_in == "mean" else None,
             shares_passes=found.shares_passes,
             skips_openings=found.skips_openings,
+            floors=found.twins.spread(len(skill)) if found.twins else None,
         )
 
     def means(self, workspace: Workspace) -> Mapping[str, Tensor] | None:

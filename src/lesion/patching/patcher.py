@@ -42,7 +42,8 @@ class Patcher:
     A replaced unit takes its value on the item's twin if `twinned`, and otherwise its entry of
     `means`, or zero. With `shares_passes`, the items of different lanes go through the model
     together. If it `skips_openings`, what an item and its twin begin with runs only once. If only
-    some units will be replaced, say which are `in_play`, and only those are recorded.
+    some units will be replaced, say which are `in_play`, and only those are recorded. `floors`
+    has the twins' margins that are known already, and NaN for the others.
     """
 
     model: nn.Module
@@ -55,6 +56,7 @@ class Patcher:
     shares_passes: bool = False
     skips_openings: bool = False
     in_play: np.ndarray | None = None
+    floors: np.ndarray | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -131,34 +133,45 @@ class Patcher:
         return self.twins.margins(self.model, rows.tolist(), on_twins, watcher, patch.routes, read)
 
     def floor(self, rows: np.ndarray, patch: Patch | None) -> Tensor:
-        if patch is not None and isinstance(patch.stand_in, Recording):
-            return patch.stand_in.margins
-        return self.recorded(rows, True).margins if self.twinned else torch.zeros(len(rows))
+        if not self.twinned:
+            return torch.zeros(len(rows))
+        if (known := self._known_floor(rows)) is not None:
+            return known
+        recording = self.recorded(rows, True) if patch is None else patch.stand_in
+        assert isinstance(recording, Recording)
+        return recording.margins
+
+    def _known_floor(self, rows: np.ndarray) -> Tensor | None:
+        if self.floors is None or np.isnan(self.floors[rows]).any():
+            return None
+        return torch.from_numpy(self.floors[rows]).float()
 
     @torch.no_grad()
-    def recorded(self, rows: np.ndarray, of_twins: bool, read: Read = margins_of) -> Recording:
+    def recorded(self, rows: np.ndarray, of_twins: bool, for_once: bool = False) -> Recording:
+        """It has margins only where a `floor` needs them. One `for_once` isn't kept."""
         assert self.twins is not None
+        scores = of_twins and not for_once and self._known_floor(rows) is None
         name = self.layout.sites, rows.tobytes(), of_twins
         wanted = np.zeros(self.layout.size, dtype=bool)
         wanted[slice(None) if self.in_play is None else self.in_play] = True
-        recording = KEPT.get(self.twins, name)
-        if recording is None or (wanted > recording.units).any():
-            recording = Recording(self.layout, wanted | (recording.units if recording else False))
-            watcher = partial(recording.watch, self.model)
-            recording.margins = self.twins.margins(
-                self.model, rows.tolist(), of_twins, watcher, read=read
-            )
-            if read is margins_of:
-                KEPT.add(self.twins, name, recording, room_for(self.model))
+        kept = KEPT.get(self.twins, name)
+        if kept and not (wanted > kept.units).any() and (len(kept.margins) or not scores):
+            return kept
+        recording = Recording(self.layout, wanted | (kept.units if kept else False))
+        watcher, read = partial(recording.watch, self.model), margins_of if scores else unscored
+        recording.margins = self.twins.margins(
+            self.model, rows.tolist(), of_twins, watcher, read=read
+        )
+        if not for_once:
+            KEPT.add(self.twins, name, recording, room_for(self.model))
         return recording
 
     def _openings(self, rows: np.ndarray) -> Openings:
         assert isinstance(self.twins, TextTwins)
         if (openings := KEPT.get(self.twins, name := rows.tobytes())) is None:
             texts = {row: self.twins.shared_opening(self.model, row) for row in rows.tolist()}
-            KEPT.add(
-                self.twins, name, openings := Openings(self.model, texts), room_for(self.model)
-            )
+            openings = Openings(self.model, texts)
+            KEPT.add(self.twins, name, openings, room_for(self.model))
         return openings
 
     @torch.enable_grad()
@@ -193,8 +206,7 @@ class Patcher:
     def _gated(
         self, gates: Tensor, lanes: np.ndarray, slots: Slots | None, rows: np.ndarray
     ) -> Tensor:
-        """The twins' own margins aren't needed here."""
-        stand_in = self.recorded(rows, True, unscored) if self.twinned else self.means or {}
+        stand_in = self.recorded(rows, True, for_once=True) if self.twinned else self.means or {}
         read = margins_of if slots is None else partial(slots.margins, rows)
         return self.margins(rows, Patch(self.layout, gates, lanes, stand_in, slots), read=read)
 

@@ -1,7 +1,7 @@
 """Reorder the top of a ranking by learning, and keep that only if other items say it is better."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -49,8 +49,11 @@ class Refinement:
         top, rest = np.split(order, [CANDIDATES])
         if len(top) < 2 or checked.all():
             return order
-        learned = self.learned(top, rows[~checked], seed, checkpoint)
-        better = self.left(learned, rows[checked]) < self.left(top, rows[checked])
+        # A gradient goes through every site, so each must have a unit recorded.
+        in_play = np.union1d(top, self.patcher.layout.starts)
+        own = replace(self, patcher=replace(self.patcher, in_play=in_play))
+        learned = own.learned(top, rows[~checked], seed, checkpoint)
+        better = own.left(learned, rows[checked]) < own.left(top, rows[checked])
         return np.concatenate([learned, rest]) if better else order
 
     def left(self, top: np.ndarray, rows: np.ndarray) -> float:

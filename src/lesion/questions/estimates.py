@@ -67,13 +67,12 @@ def all_shares(experiment: Experiment, skills: Sequence[str], judged: int | None
     small = [p for p, guess in guesses.items() if abs(guess) < MAP_RULES.estimated and not few]
     # By name, so that a map which gains a task keeps most of its sample.
     small.sort(key=lambda pair: digest([experiment.settings.seed, *pair]))
-    found, errors, estimated = measure(small[: MAP_RULES.audited]), {}, {}
-    if found:
-        errors["small"] = audit = _error_of(experiment, guesses, found)
+    audited = small[: MAP_RULES.audited]
+    found, errors, estimated = measure(sorted(guesses.keys() - small[MAP_RULES.audited :])), {}, {}
+    if audited:
+        errors["small"] = audit = _error_of(experiment, guesses, {p: found[p] for p in audited})
         # The errors include the measurements' own, and noisy items make measuring no better.
-        noise = np.sqrt(
-            np.mean([(reach(share) / _STANDARD_ERRORS) ** 2 for share in found.values()])
-        )
+        noise = np.sqrt(np.mean([(reach(found[p]) / _STANDARD_ERRORS) ** 2 for p in audited]))
         as_good = audit.typical < MAP_RULES.looser * noise
         guessed = ((p, around(guesses[p], audit.reach)) for p in small[MAP_RULES.audited :])
         matters = experiment.rules.matters

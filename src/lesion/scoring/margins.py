@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from lesion.scoring.batching import Inputs
@@ -36,14 +37,13 @@ def margins_of(
 
 def unscored(model: nn.Module, items: Sequence[Comparisons], watcher: Watcher) -> Tensor:
     """The passes that `margins_of` would make, without the work of the output layer."""
-    return run_through(
-        model, (t.inputs for item in items for terms in item for t in terms), watcher
-    )
+    run_through(model, (t.inputs for item in items for terms in item for t in terms), watcher)
+    return torch.zeros(0)
 
 
-def run_through(model: nn.Module, inputs: Iterable[Inputs], watcher: Watcher) -> Tensor:
-    """Only for the `watcher` to see. It reads nothing, and gives a zero."""
-    return summed(model, [[Term(own, 0, 0, 0) for own in dict.fromkeys(inputs)]], watcher)
+def run_through(model: nn.Module, inputs: Iterable[Inputs], watcher: Watcher) -> None:
+    """Only for the `watcher` to see."""
+    summed(model, [[Term(own, 0, 0, 0) for own in dict.fromkeys(inputs)]], watcher)
 
 
 def _in_rows(values: Tensor, lengths: list[int]) -> Tensor:
