@@ -9,7 +9,6 @@ import numpy as np
 from lesion.experiment.measures import Margins
 from lesion.patching.patcher import Patcher
 from lesion.patching.taps import Misaligned, can_tap
-from lesion.scoring.passes import traits_of
 from lesion.scoring.twins import TextTwins
 from lesion.units.sites import Site
 
@@ -69,7 +68,7 @@ def can_share_passes(patcher: Patcher, rows: np.ndarray) -> bool:
 def can_skip_openings(patcher: Patcher, rows: np.ndarray) -> bool:
     """Whether it is worth running only once what items and twins begin with, and gives the same."""
     model, twins = patcher.model, patcher.twins
-    if not (patcher.twinned and isinstance(twins, TextTwins) and traits_of(model).packs):
+    if not (patcher.twinned and isinstance(twins, TextTwins)):
         return False
     if fmean(len(twins.shared_opening(model, row)) for row in rows.tolist()) < _LONG_OPENING:
         return False

@@ -1,11 +1,11 @@
 """The one engine: it surveys and ranks skills, and measures the cells that a question asks for."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -122,7 +122,7 @@ class Experiment:
         return [self.note(ask, self.margins(ask)) for ask in listed]
 
     def prepare(self, label: str, asks: Iterable[Ask]) -> None:
-        """Run their trials skill by skill, so that a process runs each one's twins once."""
+        """Run the trials that need one recording in a row, so that a process makes it once."""
         listed = list(asks)
         self._score_rest(ask for ask in listed if ask.stretches == BOTH_LOOKS)
         self.take_means(
@@ -131,17 +131,20 @@ class Experiment:
             if (cell.stand_in or self.surveyed[cell.task].stand_in) != "twin"
         )
         wholes = (_whole(ask) for ask in listed if ask.share_of)
-        needed = sorted([*listed, *wholes], key=lambda ask: (ask.cell.task, str(ask.cell.stand_in)))
+        by_recording = defaultdict(list)
+        for ask in (*listed, *wholes):
+            for stretch in self._stretches(ask):
+                cell = ask.cell
+                by_recording[cell.task, str(cell.stand_in), cell.action, stretch].append(ask)
         scores = []
-        for _, group in groupby(needed, lambda ask: (ask.cell.task, ask.cell.stand_in)):
-            alike = list(group)
+        for (*_, stretch), alike in sorted(by_recording.items()):
             to_come = np.unique(np.concatenate([ask.units.every for ask in alike]))
-            scores += [score for ask in alike for score in self._scores(ask, to_come)]
+            scores += [self._score(ask, stretch, to_come) for ask in alike]
         self.finish(label, scores)
 
     def margins(self, ask: Ask) -> Margins:
         """Of a cell that has been prepared."""
-        return Margins.joined(self.run.results[score] for score in self._scores(ask))
+        return Margins.joined(self.run.results[self._score(ask, at)] for at in self._stretches(ask))
 
     def note(self, ask: Ask, found: Margins) -> Cell:
         """Work out a cell's figures, and keep it in place of any that had fewer items."""
@@ -173,27 +176,24 @@ class Experiment:
         for name, rest in zip(rests.values(), self.finish("intact margins", rests), strict=True):
             self.intact[name] = self.intact[name].with_more(rest)
 
-    def _scores(self, ask: Ask, to_come: ArrayLike = ()) -> list[Trial[Margins]]:
+    def _stretches(self, ask: Ask) -> list[int]:
+        stretches = self.surveyed[ask.cell.task].stretches[: ask.stretches]
+        return [at for at, rows in enumerate(stretches) if len(rows)]
+
+    def _score(self, ask: Ask, stretch: int, to_come: ArrayLike = ()) -> Trial[Margins]:
         cell = ask.cell
         survey, surveyed = self.surveys[cell.task], self.surveyed[cell.task]
-        stretches = [at for at, rows in enumerate(surveyed.stretches[: ask.stretches]) if len(rows)]
         if ask.mask:
-            return [
-                ScoreMasked(survey=survey, held=ask.mask, stretch=at, fold=ask.fold)
-                for at in stretches
-            ]
-        return [
-            Score(
-                survey=survey,
-                units=ask.units,
-                action=cell.action,
-                stretch=stretch,
-                stand_in=None if cell.stand_in == surveyed.stand_in else cell.stand_in,
-                first_choices=ask.first_choices and stretch < FIRST_LOOK,
-                to_come=to_come,
-            )
-            for stretch in stretches
-        ]
+            return ScoreMasked(survey=survey, held=ask.mask, stretch=stretch, fold=ask.fold)
+        return Score(
+            survey=survey,
+            units=ask.units,
+            action=cell.action,
+            stretch=stretch,
+            stand_in=None if cell.stand_in == surveyed.stand_in else cell.stand_in,
+            first_choices=ask.first_choices and stretch < FIRST_LOOK,
+            to_come=to_come,
+        )
 
     def _first_choices(
         self, name: str, found: Margins

@@ -64,13 +64,19 @@ def _shown(model: Any, item: Comparisons) -> tuple[int, Tokens]:
 def _by_token(
     patcher: Patcher, items: dict[int, Comparisons], shown: dict[int, Tokens]
 ) -> dict[int, list[float]]:
-    """Integrated gradients, with a slot for each token that is shown and slot 0 for all others."""
+    """Integrated gradients, with a slot for each token that is shown and slot 0 for all others.
+
+    An opening that the twin shares has no effect. In slot 0, the items can share it in turn.
+    """
+    assert isinstance(patcher.twins, TextTwins)
+    opening = {row: len(patcher.twins.shared_opening(patcher.model, row)) for row in items}
     *firsts, count = accumulate(map(len, shown.values()), initial=1)
     ranges = {row: range(n, n + len(shown[row])) for row, n in zip(shown, firsts, strict=True)}
 
     def slots_of(row: int, text: Any) -> tuple[int, ...]:
         common = common_length(tokens := every_token(text), shown[row])
-        return (*ranges[row][:common], *[0] * (len(tokens) - common))
+        own = range(opening[row], common)
+        return tuple(ranges[row][at] if at in own else 0 for at in range(len(tokens)))
 
     def of_item(row: int) -> Sorted:
         return [[slots_of(row, term.inputs) for term in terms] for terms in items[row]]

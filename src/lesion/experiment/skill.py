@@ -1,7 +1,7 @@
 """A skill is one task, put to one model and dealt into folds. Trials find it by its `SkillKey`."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -89,9 +89,16 @@ class Skill(Pool):
 
     @cached_property
     def twins(self) -> Twins | None:
-        """A twin comes from the item's own fold, so that a search reads no test item."""
+        return self.twins_also_for(())
+
+    def twins_also_for(self, others: Iterable[int]) -> Twins | None:
+        """For the items that cells can use, and for some `others`.
+
+        A twin comes from the item's own fold, so that a search reads no test item.
+        """
         blocks = list(zip(self.fold.tolist(), self.wording.tolist(), strict=True))
-        return twins_of(self.model, self.tasks[0], blocks, self.dealing.seed)
+        rows = [*sorted(self.rows[: PROCEDURE.most_items].tolist()), *others]
+        return twins_of(self.model, self.tasks[0], blocks, self.dealing.seed, rows)
 
     @cached_property
     def checksum(self) -> str:

@@ -60,6 +60,7 @@ class Patcher:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        KEPT.start_round()
         with frozen(self.model), torch.no_grad():
             yield
 

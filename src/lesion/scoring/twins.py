@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from operator import ne
@@ -60,15 +60,17 @@ class Twins(Protocol):
         ...
 
 
-def twins_of(model: nn.Module, task: Any, blocks: Blocks, seed: int) -> Twins | None:
-    """Items are paired within their `blocks`.
+def twins_of(
+    model: nn.Module, task: Any, blocks: Blocks, seed: int, rows: Iterable[int] | None = None
+) -> Twins | None:
+    """Items are paired within their `blocks`. Among texts, only any given `rows` seek a partner.
 
     None for a task with a metric of its own, which only it can apply to another input.
     """
     rng = np.random.default_rng(seed)
     if is_plain(task, Classify):
         return ClassTwins(task, blocks, rng)
-    return TextTwins(model, task, blocks, rng) if is_plain(task, Choices) else None
+    return TextTwins(model, task, blocks, rng, rows) if is_plain(task, Choices) else None
 
 
 def is_plain(task: Any, kind: type[Plain]) -> TypeGuard[Plain]:
@@ -117,12 +119,17 @@ class TextTwins:
     """
 
     def __init__(
-        self, model: nn.Module, task: Choices, blocks: Blocks, rng: np.random.Generator
+        self,
+        model: nn.Module,
+        task: Choices,
+        blocks: Blocks,
+        rng: np.random.Generator,
+        rows: Iterable[int] | None = None,
     ) -> None:
         items = task.items
         openings = list(map(_opening, items))
         tokens = tokenised(task.tokenizer, openings)
-        partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng)
+        partners = _partners([tokens[text] for text in openings], task.answers, blocks, rng, rows)
         brings_one = [bool(item.twin) or item.has_two_prompts for item in items]
         self.donors = np.where(brings_one, np.arange(len(items)), partners)
         self.openings = [i.twin or openings[at] for i, at in zip(items, partners, strict=True)]
@@ -159,12 +166,14 @@ class TextTwins:
 
         Nothing unless they are packed into trees, and a pass on that alone gives the same values.
         """
+        if not (packs := traits_of(model).packs):
+            return ()
         terms: list[Any] = [t for side in self._sides(model, row) for own in side for t in own]
         texts = {term.inputs for term in terms}
         first_read, longest = min(term.position for term in terms), max(map(len, texts))
         opening = min(texts)[: min(first_read, common_length(min(texts), max(texts)))]
         alike = RopeSwitches.of(model).alike(len(opening), longest)
-        return opening if alike and longest < traits_of(model).packs else ()
+        return opening if alike and longest < packs else ()
 
     def comparisons(
         self, model: nn.Module, row: int, on_twin: bool = False, routes: Routes | None = None
@@ -216,6 +225,7 @@ def _partners(
     answers: Sequence[Any],
     blocks: Sequence[Hashable],
     rng: np.random.Generator,
+    rows: Iterable[int] | None,
 ) -> list[int]:
     """The nearest in length with another answer, and if possible with this item's wrong one."""
     alike = _members(list(zip(blocks, map(len, prompts), strict=True)))
@@ -240,7 +250,9 @@ def _partners(
         )
         return min(candidates, key=distance, default=row) if own else row
 
-    return list(map(partner, range(len(prompts))))
+    every = range(len(prompts))
+    found = {row: partner(row) for row in dict.fromkeys(every if rows is None else rows)}
+    return [found.get(row, row) for row in every]
 
 
 def _opening(item: Item) -> str:
