@@ -142,6 +142,19 @@ def test_recordings_make_way_for_a_backward_pass_before_its_batch_shrinks(monkey
     assert (sizes, KEPT.bytes, weight.grad.item()) == ([30, 30], 0, pytest.approx(1))
 
 
+def test_a_loss_that_keeps_recordings_itself_still_gets_smaller_batches(monkeypatch):
+    patcher, lanes = patcher_for(families.build("causal", "llama"), texts()), 0 * ROWS
+    monkeypatch.setattr(memory, "room_for", lambda _: 1)
+    gates = torch.ones(1, patcher.layout.size, requires_grad=True)
+
+    def loss(rows, _):
+        return patcher.margins(rows, patcher.patch(rows, gates, lanes)).mean()
+
+    with patcher.running(), torch.enable_grad():
+        (backward := memory.Backward(patcher.model))(memory.Mean(loss, ROWS[:4]))
+    assert (backward.batch_size, gates.grad.any()) == (1, True)
+
+
 @pytest.mark.parametrize("groups", [4, 2])
 def test_attention_in_blocks_equals_attention_over_the_whole_tree(groups):
     torch.manual_seed(0)

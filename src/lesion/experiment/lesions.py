@@ -30,6 +30,8 @@ from lesion.units.mask import Mask
 from lesion.units.state import frozen
 from lesion.value import Value
 
+# Of each skill.
+_MOST_ITEMS = 360
 # The rate is this over the square root of the steps.
 _RATE, _DAMPING = 2, 0.05
 _STRONGER, _WEAKER = (1.2, 1.5, 2), (0.8, 0.5, 0)
@@ -125,7 +127,7 @@ def to_fit(skill: Skill, rows: np.ndarray) -> np.ndarray:
 
 
 def keeping(skill: Skill) -> Aim:
-    rows = to_fit(skill, skill.rows)[: FITTING.fit_steps * FITTING.step_items]
+    rows = to_fit(skill, skill.rows)[:_MOST_ITEMS]
     with frozen(skill.model):
         intact = skill.score(skill.model, rows)
     return Match(skill, Batches(rows, FITTING.step_items), intact, FITTING.keeping)
@@ -212,7 +214,7 @@ def _applying(model: nn.Module, units: Mask) -> Callable[[Tensor], AbstractConte
 
 
 def _forgetting(skill: Skill, surveyed: Surveyed, push: float, fitting: Fitting) -> Aim:
-    rows = to_fit(skill, np.array(surveyed.rows))[: FITTING.fit_steps * FITTING.step_items]
+    rows = to_fit(skill, np.array(surveyed.rows))[:_MOST_ITEMS]
     seen = surveyed.twins or surveyed.intact
     intact = surveyed.intact.spread(len(skill))[seen.rows]
     return Forget(

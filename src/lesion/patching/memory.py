@@ -68,7 +68,7 @@ class Backward:
             return
         left, backward = term.items, _all_or_nothing if self._on_gpu else _backward
         while len(left):
-            batch = left[: self.batch_size]
+            batch, kept = left[: self.batch_size], KEPT.bytes
             try:
                 with within(), _checkpointed(self._model) if self.checkpointing else nullcontext():
                     backward(self._forward(term, batch) * (len(batch) / len(term.items)))
@@ -77,7 +77,7 @@ class Backward:
                     self._on_gpu and is_out_of_memory(error)
                 ):
                     raise
-                if KEPT.bytes:
+                if kept:
                     KEPT.clear()
                     continue
                 if len(batch) == 1 and self.checkpointing:
