@@ -22,6 +22,7 @@ Name = Literal[
     "curriculum",
     "pruning",
     "items",
+    "commands",
     "large",
     "planted_maps",
 ]

@@ -146,6 +146,6 @@ def test_a_verdict_scores_intact_only_the_items_that_its_cells_use():
     scored = table["intact"].notna().to_numpy()
     assert len(table) == 3000
     assert scored.tolist() == table.filter(like="without").notna().any(axis=1).tolist()
-    assert scored.sum() == result.baselines["a"].items < 500
+    assert result.baselines["a"].items == 96 < scored.sum() < 500
     margins = np.array(score(model, tasks["a"])["margins"])
     assert table["intact"][scored].tolist() == pytest.approx(margins[scored], abs=1e-5)

@@ -233,7 +233,7 @@ def test_a_map_opens_as_it_was_saved(planted, tmp_path):
     stored = json.loads((folder / "result.json").read_text())
     assert stored["groups"] == found.groups
     assert len(stored["relations"]) == 66
-    scored = read_table(folder).groupby("task")["intact"].count().to_dict()
+    scored = read_table(folder).groupby("task").size().to_dict()
     assert scored == {name: own.items for name, own in found.baselines.items()}
     assert set(scored.values()) == {96, 400}  # 400 where a first look left a doubt.
 

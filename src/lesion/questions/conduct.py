@@ -170,7 +170,9 @@ def item_table(
 def _baseline(experiment: Experiment, name: str) -> Baseline:
     skill, found = experiment.skills[name], experiment.surveyed[name]
     intact = experiment.intact[name]
-    rows = np.flatnonzero(~np.isnan(intact.margins))
+    is_scored = ~np.isnan(intact.margins)
+    # Where one fold alone was scored further, as for a saved mask, it mustn't outweigh the others.
+    rows = np.flatnonzero(is_scored) if is_scored[found.rows].all() else np.sort(found.intact.rows)
     scored = Margins(rows=rows.tolist(), margins=intact.margins[rows].tolist())
     twins = skill.twins if found.twins else None
     return Baseline(

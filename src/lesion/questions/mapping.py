@@ -87,7 +87,7 @@ def answer(experiment: Experiment, expect: Mapping[str, str], file: File | None)
         units=conduct.unit_table(experiment, units),
         items=pd.concat(
             (conduct.item_table(experiment, n) for n in experiment.skills), ignore_index=True
-        ),
+        ).dropna(subset="intact", ignore_index=True),
         **fields | {"rules": fields["rules"] | MAP_RULES.sentences()},
     )
 

@@ -107,7 +107,7 @@ def tasks(result: RunResult) -> Section | None:
         ]
         for name, task in result.baselines.items()
     ]
-    columns = ["task", "items", "wordings", "accuracy", "chance", "margin", "margin on twins"]
+    columns = ["task", "items scored", "wordings", "accuracy", "chance", "margin", "margin on twins"]
     examples = [
         [name, dedent(task.shown), dedent(task.shown_twin or "") or _no_twin(task)]
         for name, task in result.baselines.items()
@@ -116,7 +116,7 @@ def tasks(result: RunResult) -> Section | None:
     twin = "its twin, with the item's answers"
     return tabled(
         "The tasks, as the model saw them",
-        "The intact model on each task.",
+        "The intact model on a random sample of each task's items. `lesion score` takes them all.",
         Table([*columns, "items without a twin"], shown).without_blank_columns(),
         Table(["task", "an item", twin], examples).without_blank_columns(),
     )

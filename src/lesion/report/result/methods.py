@@ -40,7 +40,8 @@ def methods(result: RunResult) -> Methods:
 def _subject(result: RunResult) -> Iterator[str]:
     model, settings, source = result.model, result.settings, result.provenance.get("source")
     revision = source and source["model"].get("revision")
-    tasks = [f"{name} ({task.items:,} items)" for name, task in result.baselines.items()]
+    counts = result.items["task"].value_counts()
+    tasks = [f"{name} ({counts.get(name, 0):,} items)" for name in result.baselines]
     yield (
         f"We used lesion {result.provenance['lesion']} (seed {settings.seed}) on "
         f"{listed(tasks) if len(tasks) <= 2 * FEW_TASKS else f'{len(tasks)} tasks'} in "
