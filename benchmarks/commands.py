@@ -1,6 +1,7 @@
 """The seconds of each question, as a command and as a call, on few items and on many."""
 
 import json
+import os
 import random
 import resource
 import subprocess
@@ -56,9 +57,10 @@ def _written(folder: Path, skill: str, size: int) -> Path:
 
 
 def _command(folder: str, name: str, *arguments: Any) -> float:
-    where = [] if name == "score" else ["--out", Path(folder, name), "--workers", "1"]
+    where = [] if name == "score" else ["--out", Path(folder, name)]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "lesion", name, MODEL, *arguments, *where]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    one_core = os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=one_core)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

@@ -107,7 +107,7 @@ def tasks(result: RunResult) -> Section | None:
         ]
         for name, task in result.baselines.items()
     ]
-    columns = ["task", "items scored", "wordings", "accuracy", "chance", "margin", "margin on twins"]
+    columns = ["task", "items scored", "wordings", "accuracy", "chance", "margin"]
     examples = [
         [name, dedent(task.shown), dedent(task.shown_twin or "") or _no_twin(task)]
         for name, task in result.baselines.items()
@@ -117,7 +117,7 @@ def tasks(result: RunResult) -> Section | None:
     return tabled(
         "The tasks, as the model saw them",
         "The intact model on a random sample of each task's items. `lesion score` takes them all.",
-        Table([*columns, "items without a twin"], shown).without_blank_columns(),
+        Table([*columns, "margin on twins", "items without a twin"], shown).without_blank_columns(),
         Table(["task", "an item", twin], examples).without_blank_columns(),
     )
 
