@@ -1,6 +1,7 @@
 import gzip
 import json
 import pickle
+import random
 import warnings
 
 import numpy as np
@@ -11,7 +12,7 @@ import transformers as hf
 from PIL import Image
 from tiny import build
 
-from lesion import Classify, LesionError, LesionWarning, read_tasks, score
+from lesion import Classify, LesionError, LesionWarning, Pairs, read_tasks, score
 from lesion.cli.item_flags import ItemFlags
 from lesion.items.files import ItemFile
 from lesion.items.image_folder import open_image
@@ -291,3 +292,11 @@ def test_a_quiet_reading_says_nothing(tmp_path, capsys):
     with warnings.catch_warnings(action="error"):
         assert len(file_of(tmp_path / "a.csv").read(quiet=True)["a"]) == 1
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42])
+def test_a_sample_is_unrelated_to_how_the_file_was_drawn(seed):
+    answers = random.Random(seed).choices(["is", "are"], k=2000)
+    rows = [{"prompt": f"w{n}", "good": good, "bad": "be"} for n, good in enumerate(answers)]
+    sampled = [item.good.strip() for item in Pairs(rows, None, items=400).items]
+    assert sampled.count("is") == pytest.approx(200, abs=40)

@@ -153,7 +153,9 @@ def _sampled_rows(runs: Mapping[Columns, Kind], options: ItemOptions) -> list[An
 
 def _sample(count: int, most: int | None) -> list[int]:
     """Not the first rows, since files are often sorted. A larger sample begins with a smaller."""
-    rng = random.Random(0)
+    # Not a usual seed: the file may have been drawn with that, and the sample would then follow
+    # its content.
+    rng = random.Random("a sample of items")
     return sorted(range(count), key=lambda _: rng.random())[:most] if most else list(range(count))
 
 
