@@ -46,7 +46,6 @@ class Fitting(Stated):
         "The gains are fitted in {} steps of Adam, without the first fold, so that an item's "
         "margin equals that on its twin, or else zero.",
     )
-    first_gain: float = stated(1, "They start at {}.")
     step_items: int = stated(12, "A step takes {} items of each skill.")
     step_passages: int = stated(2, "Of any text, it takes {} of the passages.")
     evenness: float = stated(
@@ -71,7 +70,7 @@ class Fitting(Stated):
 
 FITTING = Fitting()
 # A verdict fits a mask for each task, and says nothing of how little harm is possible.
-QUICK_FITTING = Fitting(fit_steps=8, first_gain=0, step_items=16, step_passages=1)
+QUICK_FITTING = Fitting(fit_steps=8, step_items=16, step_passages=1)
 
 
 class Lesion(NamedTuple):
@@ -104,8 +103,8 @@ class Removal:
         """A push also starts from lower gains, since at 1 a saturated skill has no gradient."""
         skill, applied = self.skill, _applying(self.skill.model, units)
         aims = [_forgetting(skill, self.surveyed, push, self.fitting), *self.aims]
-        steps, start = self.fitting.fit_steps, self.fitting.first_gain / push
-        fit = Fit(units.removed, applied, steps, _RATE / steps**0.5, _DAMPING, start)
+        steps = self.fitting.fit_steps
+        fit = Fit(units.removed, applied, steps, _RATE / steps**0.5, _DAMPING, 1 / push)
         change = fit.to(skill.model, aims, skill.dealing.seed, label) - 1
         rows = to_fit(skill, skill.rows)[-self.fitting.strength_items :]
         weight, chance = skill.balance.within(rows).weight[rows], skill.balance.chance[rows]
