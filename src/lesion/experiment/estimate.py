@@ -96,7 +96,7 @@ def _estimate(work: _Work, plan: Plan, settings: Settings, compute: Compute) -> 
     for items in work.items:
         ranked = min(items, PROCEDURE.ranked_items) + learned * settings.mask_seeds / 2
         scored = (cells + _SIZES + _STRETCHES_TO_SURVEY) * len(stretches_of(np.arange(items))[0])
-        passes += items + _PASSES_TO_RANK * ranked + scored
+        passes += min(items, PROCEDURE.most_items) + _PASSES_TO_RANK * ranked + scored
     workers = count_workers(compute, bytes_beside(work.weights))
     peak = work.weights + usual_room(work.weights)
     if work.device.type == "cpu":
