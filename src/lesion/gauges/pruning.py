@@ -87,7 +87,6 @@ def from_shared_prefix(model: Any, chain: Chain, objective: Objective) -> Tensor
     count, first, joint = len(chain.reasoning), len(chain.question), objective == "joint"
     candidates = [chain.without([at]) for at in range(count)]
     own, output = _scored(model, [chain.tokens], [count * joint + len(chain.answer)])
-    # Transformers renamed it during version 5.
     name = cache_argument(model)
     cache: Any = getattr(output, name, None)
     # A sliding window or a recurrent state can't be wound back.

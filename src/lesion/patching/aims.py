@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lesion.patching.memory import Loss, Mean
 from lesion.scoring.pool import Pool
 from lesion.scoring.twins import Twins
-from lesion.units.state import device_of, sent
+from lesion.units.state import sent
 
 # A table that some rows give in a model, with a row for each input or token.
 Reading = Callable[[nn.Module, Sequence[int]], Tensor]
@@ -52,12 +52,15 @@ class Forget:
         return Mean(self._loss, self.batches.draw(rng))
 
     def _loss(self, rows: np.ndarray, model: nn.Module) -> Tensor:
-        weight, evenness = sent(
-            np.stack([self.weight[rows], self.evenness[rows]]), device_of(model)
-        )
+        margins = (
+            self.twins.on_both(model, rows.tolist()).float()
+            if self.twins
+            else self.pool.margins(model, rows)
+        ) / self.scale
+        weight, evenness = sent(np.stack([self.weight[rows], self.evenness[rows]]), margins.device)
         if self.twins is None:
-            return (weight * _distance(self.pool.margins(model, rows) / self.scale)).mean()
-        own, other = self.twins.on_both(model, rows.tolist()).float() / self.scale
+            return (weight * _distance(margins)).mean()
+        own, other = margins
         return (weight * (_distance(own - other) + evenness * _distance(own + other))).mean()
 
 

@@ -1,6 +1,6 @@
 """The cells of a verdict, and the result that sums them up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, combinations, permutations
 from typing import Any, NamedTuple
@@ -97,7 +97,7 @@ def answer(experiment: Experiment, extras: Extras) -> Result:
 
     costs = _general_costs(experiment, found.saved, extras.general)
     knockouts = {
-        name: _knockout(experiment, asks, found.saved[name], found.relations).changed(**costs[name])
+        name: _knockout(experiment, asks, found.saved[name], found.relations, *costs)
         for name, asks in found.knockouts.items()
     }
     relations = [with_sentence(relation, knockouts) for relation in found.relations]
@@ -208,6 +208,8 @@ def _knockout(
     asks: list[Ask],
     saved: Mask,
     relations: list[Relation],
+    general: Costs | None,
+    copying: Costs | None,
 ) -> Knockout:
     name, units, surveys = asks[0].cell.knockout, asks[0].units, experiment.surveys
     says = (Say(survey=surveys[ask.cell.task], units=units) for ask in asks)
@@ -218,29 +220,25 @@ def _knockout(
         separable=finding.separable(name, relations),
         examples=experiment.finish("examples", [Illustrate(survey=surveys[name], units=units)])[0],
         said=[one for own in experiment.finish("examples", says) for one in own],
+        collateral=general
+        and Collateral(
+            intact=general.intact, change=general.of(saved), random=general.at_random(saved)
+        ),
+        copying=copying and Collateral(intact=copying.intact, change=copying.of(saved)),
     )
 
 
 def _general_costs(
-    experiment: Experiment, saved: Mapping[str, Mask], general: General | None
-) -> dict[str, dict[str, Collateral]]:
-    """For each saved mask, the fields of its `Knockout` that say what else it costs."""
-    model, tasks = experiment.checked.request.model, [experiment.skills[n].tasks[0] for n in saved]
-    text, copying = (
+    experiment: Experiment, names: Iterable[str], general: General | None
+) -> tuple[Costs | None, Costs | None]:
+    """On the `general` data or else plain text, and on copying, if a task's model can read them."""
+    model, tasks = experiment.checked.request.model, [experiment.skills[n].tasks[0] for n in names]
+    text, lists = (
         next(filter(None, (data(model, task) for task in tasks)), None)
         for data in (plain_text, lists_to_copy)
     )
-    found: dict[str, dict[str, Collateral]] = {name: {} for name in saved}
-    for field, data in (("collateral", general or text), ("copying", copying)):
-        if data is None:
-            continue
-        costs = Costs(model, data)
-        for name, mask in saved.items():
-            random = None if data is copying else costs.at_random(mask)
-            found[name][field] = Collateral(
-                intact=costs.intact, change=costs.of(mask), random=random
-            )
-    return found
+    general = general or text
+    return Costs(model, general) if general else None, Costs(model, lists) if lists else None
 
 
 def _items(
