@@ -12,12 +12,15 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from functools import partial
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from lesion.cli import main
+from lesion.runs.cluster import Cluster
 from lesion.runs.trials import Workspace
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -134,7 +137,7 @@ def test_a_dask_cluster_loses_a_worker_and_then_its_scheduler(
     wait_until(lambda: file.exists() and file.read_text().strip().endswith("}"))
     workers = [fork(serve, partial(distributed.Worker, nthreads=1), file) for _ in range(2)]
 
-    monkeypatch.setattr(logging.getLogger("distributed.client"), "propagate", True)
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
     address = json.loads(file.read_text())["address"]
     status, _, error = lesion_cli(*command(saved, folder, "--cluster", address))
     assert (status, [record for record in caplog.records if record.exc_info]) == (2, [])
@@ -144,6 +147,19 @@ def test_a_dask_cluster_loses_a_worker_and_then_its_scheduler(
 
     assert lesion_cli(*command(saved, folder, "--workers", 1))[0] == 0
     assert outcome(folder) == unbroken
+
+
+@pytest.mark.parametrize("part", ["client", "batched", "core", "comm.tcp"])
+def test_dask_logs_nothing_during_a_run_and_as_ever_after_it(part, tmp_path, caplog, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(distributed, "Client", Mock())
+    monkeypatch.setattr(distributed, "as_completed", Mock())
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    logger = logging.getLogger(f"distributed.{part}")
+    with closing(Cluster("tcp://scheduler", tmp_path, "cpu")):
+        logger.error("during")
+    logger.error("after")
+    assert set(caplog.messages) == {"after"}
 
 
 INTERRUPTED_IMPORT = """

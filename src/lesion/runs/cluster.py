@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import deque
 from concurrent.futures import CancelledError
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,14 @@ class Cluster:
             raise LesionError(
                 "--cluster needs Dask: install lesion with its [cluster] extra"
             ) from error
-        # It would log a traceback for a lost scheduler, of which `advance` tells in one line.
-        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-        try:
-            self._client = distributed.Client(address, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise LesionError(f"can't reach a Dask scheduler at {address}: {error}") from error
+        with ExitStack() as held:
+            _hush_dask(held)
+            try:
+                self._client = distributed.Client(address, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise LesionError(f"can't reach a Dask scheduler at {address}: {error}") from error
+            held.callback(self._client.close)
+            self._held = held.pop_all()
         self._dask, self._address, self._where = distributed, address, (root, device)
         self._running: dict[Any, Trial] = {}
         self._ended = distributed.as_completed(loop=self._client.loop)
@@ -53,7 +56,15 @@ class Cluster:
             return trial, worker_died(trial)
 
     def close(self) -> None:
-        self._client.close()
+        self._held.close()
+
+
+def _hush_dask(held: ExitStack) -> None:
+    """Any part of Dask may log a traceback for a lost scheduler, where one line will do."""
+    # Dask gives its client a level of its own; the parts that the client calls take the package's.
+    for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+        held.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
 
 
 # Trials seed torch's global generator to build a network, so a worker's threads must take turns.
