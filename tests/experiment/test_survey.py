@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from lesion import Classify, LesionWarning, Pairs, dissociate, score, skill_map
+from lesion.experiment.skill import Dealing, Skill
 from lesion.scoring.balance import answers_lie_one_way
 from lesion.scoring.pool import Pool
 
@@ -149,3 +150,12 @@ def test_a_verdict_scores_intact_only_the_items_that_its_cells_use():
     assert result.baselines["a"].items == 96 < scored.sum() < 500
     margins = np.array(score(model, tasks["a"])["margins"])
     assert table["intact"][scored].tolist() == pytest.approx(margins[scored], abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_order_of_items_is_unrelated_to_labels_dealt_with_the_runs_seed(seed):
+    signs = torch.ones(400)
+    signs[np.random.default_rng(seed).permutation(400)[:200]] = -1
+    task = tiny.sign_task(signs[:, None] * (0.1 + torch.rand(400, 2)), 0)
+    first = Skill(tiny.planted(), "a", task, Dealing(folds=3, seed=seed)).rows[:96]
+    assert abs(signs[first].mean()) < 0.3

@@ -47,7 +47,25 @@ def test_a_probes_interval_covers_where_items_come_in_groups(classes, true):
         inputs, noise = torch.randn(2, 200, 1)[:, groups]
         targets = (inputs + noise)[:, 0] > 0 if classes else inputs + noise
         found.append(linear_probe(nn.Identity(), inputs, targets, "", groups=groups).score)
-    assert 0.9 <= coverage(found, true) < 1
+    assert coverage(found, true) >= 0.93
+    assert max(own["high"] - own["low"] for own in found) < 0.45
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_probes_interval_covers_where_the_fitted_probe_varies_too(classes):
+    found = []
+    for inputs, noise in zip(torch.randn(200, 50, 10), torch.randn(200, 50), strict=True):
+        targets = inputs.sum(dim=1) / 10**0.5 + noise
+        found.append(linear_probe(nn.Identity(), inputs, targets > 0 if classes else targets, ""))
+    true = np.mean([probe.score["mean"] for probe in found])
+    assert 0.88 <= coverage([probe.score for probe in found], true) < 1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_probes_folds_are_unrelated_to_labels_dealt_with_its_seed(seed):
+    classes = torch.from_numpy(np.random.default_rng(seed).permutation(200) % 5)
+    inputs = nn.functional.one_hot(classes) + 0.01 * torch.randn(200, 5)
+    assert linear_probe(nn.Identity(), inputs, classes, "", seed=seed).score["mean"] == 1
 
 
 def test_the_interval_of_use_covers_a_planted_half():

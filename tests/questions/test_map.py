@@ -235,7 +235,7 @@ def test_a_map_opens_as_it_was_saved(planted, tmp_path):
     assert len(stored["relations"]) == 66
     scored = read_table(folder).groupby("task").size().to_dict()
     assert scored == {name: own.items for name, own in found.baselines.items()}
-    assert set(scored.values()) == {96, 400}  # 400 where a first look left a doubt.
+    assert {96} <= set(scored.values()) <= {96, 400}  # 400 if a first look left a doubt.
 
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("trials"))
     (tmp_path / "cells.csv").write_text("knockout,task\n")

@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import nn
 
 from lesion.cache import keep_last
+from lesion.draws import draws
 from lesion.errors import LesionError
 from lesion.experiment.procedure import PROCEDURE
 from lesion.items.endings import by_ending
@@ -65,7 +66,7 @@ class Skill(Pool):
         folds = [int(digest([dealing.seed, own]), 16) % dealing.folds for own in groups.tolist()]
         self.fold = np.array(folds)[self.group]
         self.wording = np.unique(list(map(str, self.column("wordings"))), return_inverse=True)[1]
-        self.rows = np.random.default_rng(dealing.seed).permutation(len(self))[: dealing.most]
+        self.rows = draws("order", dealing.seed).permutation(len(self))[: dealing.most]
 
     def require_groups(self) -> None:
         if (count := self.count_groups(self.rows)) < PROCEDURE.least_groups:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.draws import draws
 from lesion.errors import LesionError
 from lesion.gauges.activations import (
     Pick,
@@ -28,6 +29,8 @@ MAX_NUMBERS = 2**28
 
 _MIN_GROUPS = 20
 _FOLDS = 5
+# The folds' probes are fitted on the same items, so they err together. Nadeau and Bengio (2003).
+_WIDER_FOR_FOLDS = (1 + _FOLDS / (_FOLDS - 1)) ** 0.5
 _PENALTIES = (1e-3, 1.0, 10.0, 1e2, 1e3, 1e4, 1e5)
 
 
@@ -105,7 +108,7 @@ def linear_probe(
     if classes and given.ndim != 1:
         raise LesionError("give one class for each item, or floats")
     coded = nn.functional.one_hot(given.unique(return_inverse=True)[1]) if classes else given
-    columns, rng = _columns(coded, count_rows(inputs)), np.random.default_rng(seed)
+    columns, rng = _columns(coded, count_rows(inputs)), draws("folds", seed)
     group = group_numbers(inputs, groups, _MIN_GROUPS)
     features = _features(model, inputs, layer, pick)
     fold = rng.permutation(group.max() + 1) % _FOLDS
@@ -121,7 +124,7 @@ def linear_probe(
                 ((wanted - guess) / wanted.std(dim=0)).square().sum(dim=1)
                 for guess in (read, wanted.mean(dim=0))
             )
-        return _one_minus_ratio(lost, most, group, 0 if classes else -np.inf)
+        return _one_minus_ratio(lost, most, group, 0 if classes else -np.inf, _WIDER_FOR_FOLDS)
 
     shuffled = columns[rng.permutation(len(columns))]
     metric: Any = "accuracy" if classes else "r_squared"
@@ -212,6 +215,8 @@ def _columns(targets: Tensor, count: int) -> Tensor:
     return columns
 
 
-def _one_minus_ratio(above: Tensor, below: Tensor, group: np.ndarray, least: float) -> Interval:
+def _one_minus_ratio(
+    above: Tensor, below: Tensor, group: np.ndarray, least: float, wider: float = 1
+) -> Interval:
     lost = share(above.double().numpy(), below.double().numpy(), group)
-    return clipped(around(1 - lost["mean"], reach(lost)), least, 1)
+    return clipped(around(1 - lost["mean"], wider * reach(lost)), least, 1)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lesion.draws import draws
 from lesion.errors import LesionError
 from lesion.gauges.activations import Pick, group_numbers, layer_named, passes, vectors_at
 from lesion.models.copies import untrained_twin
@@ -84,7 +85,7 @@ def probe_subnetwork(
         raise LesionError("probing needs a method that learns gates")
     items = Classify(inputs, labels, groups=groups)
     group = group_numbers(inputs, items.groups, _MIN_GROUPS)
-    rng = np.random.default_rng(seed)
+    rng = draws("folds", seed)
     held_out = rng.permutation(group.max() + 1)[group] % 3 == 0
     prober = _Prober(
         inputs, layer, pick, group, np.flatnonzero(~held_out), np.flatnonzero(held_out)

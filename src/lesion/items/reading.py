@@ -1,13 +1,13 @@
 """From a file, a table in memory or a folder of images to the typed rows of each task in it."""
 
 import os
-import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from lesion.draws import draws
 from lesion.errors import LesionError
 from lesion.items.columns import Columns
 from lesion.items.demonstrations import demonstrated
@@ -153,10 +153,7 @@ def _sampled_rows(runs: Mapping[Columns, Kind], options: ItemOptions) -> list[An
 
 def _sample(count: int, most: int | None) -> list[int]:
     """Not the first rows, since files are often sorted. A larger sample begins with a smaller."""
-    # Not a usual seed: the file may have been drawn with that, and the sample would then follow
-    # its content.
-    rng = random.Random("a sample of items")
-    return sorted(range(count), key=lambda _: rng.random())[:most] if most else list(range(count))
+    return draws("sample").permutation(count)[:most].tolist() if most else list(range(count))
 
 
 def _rows(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, stats
 from statsmodels.stats.proportion import proportion_confint
 
+from lesion.draws import draws
 from lesion.stats.intervals import Interval
 
 # For each run its time, and whether the event happened then or the run was cut short.
@@ -195,7 +196,7 @@ def _spearman(pairs: np.ndarray) -> float:
 
 
 def _jackknife_error(pairs: np.ndarray) -> float:
-    group = np.random.default_rng(0).permutation(pairs.shape[1]) % _JACKKNIFE_GROUPS
+    group = draws("folds").permutation(pairs.shape[1]) % _JACKKNIFE_GROUPS
     without_one = [_spearman(pairs[:, group != one]) for one in np.unique(group)]
     return float(np.sqrt((len(without_one) - 1) * np.nanvar(without_one)))
 
