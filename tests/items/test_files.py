@@ -51,13 +51,38 @@ def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, word):
     assert file_text.read_text(tmp_path / "a.txt") == text
 
 
-def test_russian_is_read_from_utf_8_and_refused_from_its_own_code_page(tmp_path):
-    text = "text,label\nГугу Зибуне,1\nDull film,0\nNever again,0\n"
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Гугу Зибуне"),
+        ("cp1253", "Μια βαρετή ταινία"),
+        ("cp1255", "סרט משעמם מאוד"),
+        ("cp1256", "فيلم ممل جدا"),
+        ("cp874", "หนังน่าเบื่อมาก"),
+        ("gbk", "这部电影很好看"),
+        (
+            "big5",
+            "這部電影的故事非常精彩。我們今天下午去公園散步。他昨天買了三本新書。天氣預報說明天會下雨。這家餐廳的服務不太好",
+        ),
+        ("cp932", "とてもつまらない映画でした"),
+        ("cp949", "정말 지루한 영화였습니다"),
+    ],
+)
+def test_another_script_is_read_from_utf_8_and_refused_from_its_own_code_page(
+    tmp_path, encoding, words
+):
+    text = f"text,label\n{words},1\nDull film,0\nNever again,0\n"
     (tmp_path / "a.csv").write_text(text, "utf-8")
-    assert read_pairs(tmp_path / "a.csv")[0].texts == ("Гугу Зибуне",)
-    (tmp_path / "a.csv").write_text(text, "cp1251")
+    assert read_pairs(tmp_path / "a.csv")[0].texts == (words,)
+    (tmp_path / "a.csv").write_text(text, encoding)
     with pytest.raises(LesionError, match="save it as UTF-8"):
         read_pairs(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("words", ["Jäääär on öö", "«¡¿Él?!»—Ñu…", "„Öl“—»Übel« ½×¼ ······"])
+def test_western_text_with_many_accents_and_signs_is_read_from_windows_1252(tmp_path, words):
+    (tmp_path / "a.csv").write_text(f"text,label\n{words},1\nDull film,0\nNo,0\n", "cp1252")
+    assert read_pairs(tmp_path / "a.csv")[0].texts == (words,)
 
 
 def test_workbooks_and_json_lines(tmp_path):

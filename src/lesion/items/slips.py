@@ -17,8 +17,10 @@ from lesion.items.options import ItemOptions
 from lesion.items.record import Record
 from lesion.items.rows import Item, Labelled
 
-# How a Russian or Greek word comes out when its own code page is taken for Windows-1252.
-_GARBLED_WORD = re.compile(r"\b[\xc0-\xff]{4,}\b")
+# How another script comes out when its own code page is taken for Windows-1252: an alphabet as
+# accented letters alone, and Chinese, Japanese or Korean as signs and letters mixed.
+_SIGN = re.escape(bytes(range(128, 256)).decode("cp1252", "ignore").replace("\xa0", ""))
+_GARBLED_WORD = re.compile(rf"\b[\xc0-\xff]{{4,}}\b|[{_SIGN}]{{5}}[À-ÖØ-öø-ÿ]")
 _TWO_WORDS = re.compile(rf"\w \w|{UNSPACED.pattern}{{4}}")
 
 
@@ -99,7 +101,7 @@ def _may_be_the_prompt(cells: Sequence[str], goods: Sequence[str]) -> bool:
 def _refuse_garbled(where: str, text: str) -> None:
     if not text.isascii() and (word := _GARBLED_WORD.search(text)):
         raise LesionError(
-            f"{where}: {word[0][:40]!r} looks like a word of another alphabet, garbled. "
+            f"{where}: {word[0][:40]!r} looks like a word of another script, garbled. "
             "Open the file in its own encoding, and save it as UTF-8"
         )
 
