@@ -14,7 +14,8 @@ from lesion import LesionError, LesionWarning, Mask, Pairs, restore, score
 from lesion.report.commands import editing
 from lesion.report.run import page_of
 from lesion.results.edit import Edit
-from lesion.units.changes import Changes
+from lesion.units.changes import Changed, Changes
+from lesion.units.sites import Cut
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesion.LesionWarning")
 
@@ -63,6 +64,28 @@ def test_shares_of_none_and_of_all_give_the_two_models_and_a_unit_owns_both_its_
         changes.write_into(mended, shares)
         pairs = zip(mended.parameters(), tuned.parameters(), strict=True)
         assert sum(not torch.equal(*two) for two in pairs) == 3  # Two weights, and a bias or gate.
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "axis", "owner", "count"),
+    [
+        ((12, 4), 0, None, 3),
+        ((12, 4), 1, None, 4),
+        ((6, 4, 3), (0, 2), None, 18),
+        ((12, 4), None, 1, 2),
+        ((40,), None, None, 1),
+        ((), None, 0, 1),
+    ],
+)
+def test_a_blend_in_pieces_has_the_plain_gradient(shape, axis, owner, count, dtype, monkeypatch):
+    monkeypatch.setattr("lesion.units.changes.PIECE", 20)
+    (base, tuned), pull = torch.randn(2, *shape).to(dtype), torch.randn(shape)
+    cut, shares = Cut("weight", shape, axis, owner), torch.rand(count, requires_grad=True)
+    plain = base.float() + cut.spread(shares) * (tuned.float() - base.float())
+    found = Changed(cut, base, tuned, slice(None)).blend(shares)
+    torch.testing.assert_close(found, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(own, shares, pull) for own in (found, plain)))
 
 
 @pytest.fixture

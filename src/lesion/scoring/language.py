@@ -162,10 +162,11 @@ class _Logits:
             yield 0, rows.float()
             return
         size = _TOKENS_PER_PIECE if rows.is_cpu else len(readout.weight)
-        for start in range(0, len(readout.weight), size):
-            piece = slice(start, start + size)
-            bias = None if readout.bias is None else readout.bias[piece]
-            yield start, linear(rows, readout.weight[piece], bias).float()
+        # Not slices: where the weights learn, each slice's gradient would be as large as all.
+        for number, piece in enumerate(readout.weight.split(size)):
+            start = number * size
+            bias = None if readout.bias is None else readout.bias[start : start + size]
+            yield start, linear(rows, piece, bias).float()
 
 
 def _read(logits: _Logits, places: list[int], reads: list[list[Term]]) -> Tensor:

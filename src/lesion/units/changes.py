@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lesion.errors import LesionError
+from lesion.products import PIECE
 from lesion.units.gating import substituted
 from lesion.units.sites import Cut, Layout, Site, output_cuts, projections, widths
 
@@ -28,7 +29,30 @@ class Changed(NamedTuple):
 
     def blend(self, shares: Tensor) -> Tensor:
         kept = self.cut.spread(shares[self.owners]).to(self.tuned.device)
-        return self.base.to(kept).lerp(self.tuned.to(kept), kept)
+        return _Blend.apply(kept, self.base, self.tuned)
+
+
+class _Blend(torch.autograd.Function):
+    """As `base.lerp(tuned, kept)`, whose gradient makes two more tensors as large as the weights.
+
+    Fresh memory for those took longer than the model's passes, so this one goes piece by piece.
+    """
+
+    @staticmethod
+    def forward(context: Any, kept: Tensor, base: Tensor, tuned: Tensor) -> Tensor:
+        context.shape, context.ends = kept.shape, (base, tuned)
+        return base.to(kept).lerp(tuned.to(kept), kept)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        total = gradient.new_zeros(context.shape)
+        whole = torch.atleast_1d(total.expand_as(gradient), gradient, *context.ends)
+        rows = max(1, PIECE // whole[1][0].numel())
+        for sums, own, base, tuned in zip(*(tensor.split(rows) for tensor in whole), strict=True):
+            # Without the expanded axes, it is a view of the totals that this piece adds to.
+            sums = sums[tuple(slice(None if step else 1) for step in sums.stride())]
+            sums += (tuned.to(own) - base.to(own)).mul_(own).sum_to_size(sums.shape)
+        return total, None, None
 
 
 @dataclass(frozen=True)
