@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import Measured, timed
-from lesion import Pairs, compose, dissociate, locate, remove, score, skill_map
+from lesion import Pairs, compose, dissociate, locate, remove, restore, score, skill_map
 from lesion.models.hub import load_language_model
 from lesion.progress import announce
 from lesion.studies.stimuli.skills import skill_items
@@ -37,13 +37,19 @@ def run() -> Measured:
 
 def _questions(model: Any, one: Path, other: Path) -> dict[str, tuple[list[Any], Callable]]:
     """Each one's arguments as a command, and its call on two tasks. A call writes no report."""
+    edited = one.with_name("remove") / "model"
+
+    def restored(a: Pairs, b: Pairs) -> None:
+        restore(load_language_model(edited, "cpu")[0], model, {"a": a}, keep={"b": b})
+
     return {
-        "score": ([one], lambda a, _: score(model, a)),
-        "locate": ([one], lambda a, _: locate(model, a)),
-        "map": ([one, other], lambda a, b: skill_map(model, {"a": a, "b": b})),
-        "compose": ([one, "--part", other], lambda a, b: compose(model, a, {"b": b})),
-        "dissociate": ([one, other], lambda a, b: dissociate(model, {"a": a, "b": b})),
-        "remove": ([one, "--keep", other], lambda a, b: remove(model, a, keep={"b": b})),
+        "score": ([MODEL, one], lambda a, _: score(model, a)),
+        "locate": ([MODEL, one], lambda a, _: locate(model, a)),
+        "map": ([MODEL, one, other], lambda a, b: skill_map(model, {"a": a, "b": b})),
+        "compose": ([MODEL, one, "--part", other], lambda a, b: compose(model, a, {"b": b})),
+        "dissociate": ([MODEL, one, other], lambda a, b: dissociate(model, {"a": a, "b": b})),
+        "remove": ([MODEL, one, "--keep", other], lambda a, b: remove(model, a, keep={"b": b})),
+        "restore": ([edited, one, "--base", MODEL, "--keep", other], restored),
     }
 
 
@@ -59,7 +65,7 @@ def _written(folder: Path, skill: str, size: int) -> Path:
 def _command(folder: str, name: str, *arguments: Any) -> float:
     where = [] if name == "score" else ["--out", Path(folder, name)]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "lesion", name, MODEL, *arguments, *where]
+    command = [sys.executable, "-m", "lesion", name, *arguments, *where]
     one_core = os.environ | {"OMP_NUM_THREADS": "1"}
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=one_core)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
