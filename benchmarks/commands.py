@@ -40,7 +40,7 @@ def _questions(model: Any, one: Path, other: Path) -> dict[str, tuple[list[Any],
     edited = one.with_name("remove") / "model"
 
     def restored(a: Pairs, b: Pairs) -> None:
-        restore(load_language_model(edited, "cpu")[0], model, {"a": a}, keep={"b": b})
+        restore(load_language_model(str(edited), "cpu")[0], model, {"a": a}, keep={"b": b})
 
     return {
         "score": ([MODEL, one], lambda a, _: score(model, a)),

@@ -301,6 +301,16 @@ def test_likeness_is_that_of_the_effects_beneath_their_noise():
     assert found[0, 1:] == pytest.approx([1, 0.6], abs=0.03)
 
 
+def test_effects_that_are_mostly_of_single_words_have_no_likeness():
+    rng, layout = np.random.default_rng(0), Mask.full(tiny.planted(copies=2000)).layout
+    skill = rng.normal(size=layout.size)
+    clear = skill + rng.normal(size=(3, layout.size))
+    of_words = [0.1 * skill + rng.standard_t(3, size=(3, layout.size)) for _ in range(20)]
+    found = likeness(layout, [clear, clear, np.zeros_like(clear), *of_words])
+    assert found[0, 1] == pytest.approx(1)
+    assert np.isnan(found[2:]).all()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("family", ["gpt2", "llama", "bert"])
 def test_twins_on_cuda_give_what_the_cpu_gives(family):

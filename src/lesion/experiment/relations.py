@@ -104,11 +104,12 @@ def relate(
     cosines = likeness(experiment.layout, effects) if names else np.zeros(0)
     number, rules, relations = {name: n for n, name in enumerate(names)}, experiment.rules, []
     for pair in pairs:
+        cosine = float(cosines[number[pair[0]], number[pair[1]]])
         relation = Relation(
             tasks=list(pair),
             shares=_of(pair, shares),
             linked=some(over(own, rules.matters, rules) for own in _of(pair, shares).values()),
-            likeness=float(cosines[number[pair[0]], number[pair[1]]]),
+            likeness=None if np.isnan(cosine) else cosine,
         )
         if pair in asks:
             common = experiment.layout.labels(asks[pair][0].units.sets[0])

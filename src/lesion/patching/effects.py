@@ -17,6 +17,9 @@ from lesion.units.sites import Layout
 _ITEMS_PER_POINT = 8
 # An effect of this many standard errors ranks at half its size.
 _DOUBT = 2
+# Of the squared length of a task's effects, the part that its folds must have in common. At this
+# much, a likeness is four times the plain cosine, and so is its error.
+_LEAST_AGREEMENT = 0.25
 
 
 @dataclass(frozen=True)
@@ -95,12 +98,15 @@ def prices(layout: Layout) -> np.ndarray:
 def likeness(layout: Layout, by_fold: list[np.ndarray]) -> np.ndarray:
     """The cosine between each two tasks' effects, from products of different folds only.
 
-    Folds share no group, so neither noise nor the units of single words add to it.
+    Folds share no group, so neither noise nor the units of single words add to it. It is NaN for a
+    task whose effects are mostly those, since it would then divide one chance figure by another.
     """
     is_head = [layout.unit_of(site) == "head" for site in layout.sites]
     counted = ~np.repeat(is_head, [site.size for site in layout.sites]) | all(is_head)
     effects = np.stack([own[:, counted] for own in by_fold], axis=1)
-    total = effects.sum(axis=0)
-    products = total @ total.T - sum(fold @ fold.T for fold in effects)
-    lengths = np.sqrt(products.diagonal().clip(min=np.finfo(np.float32).tiny)).astype(float)
+    total, folds = effects.sum(axis=0), len(effects)
+    whole = (total @ total.T).astype(float)
+    products = whole - sum(fold @ fold.T for fold in effects)
+    agreed, if_all_agreed = products.diagonal(), whole.diagonal() * (folds - 1) / folds
+    lengths = np.sqrt(np.where(agreed > _LEAST_AGREEMENT * if_all_agreed, agreed, np.nan))
     return (products / np.outer(lengths, lengths)).clip(-1, 1)

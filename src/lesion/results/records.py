@@ -174,7 +174,8 @@ class Relation(Value):
         The names of the common units, the best first.
     likeness, surface
         The cosine between the tasks' effects; and on a map, the geometric mean of their shares as
-        common words and answers predict it. Neither decides anything.
+        common words and answers predict it. Neither decides anything. The cosine is corrected for
+        noise, and is None where a task's effects are mostly noise.
     use, specific
         Where the second task is a composite: whether it uses the first, and whether removing that
         part brings its own error and spares the others.

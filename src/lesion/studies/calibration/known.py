@@ -112,16 +112,19 @@ def _telling_apart(pairs: pd.DataFrame) -> Section:
             measure,
             f"{_area_under_curve(one[measure], different[measure]):.3f}",
             *(one[measure].min(), different[measure].max()),
+            *(int(one[measure].count()), int(different[measure].count())),
         ]
         for measure in ("share", "likeness", "overlap")
     ]
     columns = ["measure", "AUC", "least for one skill", "most for different kinds"]
-    text = "A pair's share is the mean of its two."
+    columns += ["pairs of one skill", "pairs of different kinds"]
+    text = "A pair's share is the mean of its two. A task that is too noisy has no likeness."
     return Section("Telling one skill from two", text, tables=[Table(columns, rows)])
 
 
 def _area_under_curve(high: pd.Series, low: pd.Series) -> float:
     """The chance that one of `high` is above one of `low`."""
+    high, low = high.dropna(), low.dropna()
     return stats.mannwhitneyu(high, low).statistic / (len(high) * len(low))
 
 
