@@ -92,6 +92,7 @@ for arguments in sys.argv[1:]:
         main(arguments.split())
     except SystemExit:
         pass
+    assert arguments != "--help" or "numpy" not in sys.modules
 assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
 """
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from lesion.cli.item_flags import AS_THEY_ARE, ItemFlags, Revision
 from lesion.cli.options import Device
-from lesion.items.files import ItemFile
 from lesion.models.hub import ModelSpec
 
 _PACKAGES = ("lesion", "torch", "transformers", "huggingface_hub", "peft")
@@ -42,6 +41,7 @@ def doctor(
 
     import transformers
 
+    from lesion.items.files import ItemFile
     from lesion.scoring.checkup import Finding, checkup, finding
     from lesion.scoring.made_up import made_up_tasks
     from lesion.scoring.tasks import make_task

@@ -10,7 +10,6 @@ from cyclopts import Parameter, validators
 
 from lesion.cli.item_flags import AS_THEY_ARE, ItemFlags, Revision
 from lesion.cli.options import Device
-from lesion.items.files import ItemFile
 from lesion.models.hub import ModelSpec
 
 
@@ -42,6 +41,8 @@ def score(
     as_json
         Print the accuracy and every row's margin as JSON.
     """
+    from lesion.items.files import ItemFile
+
     options = reading.options()
     rows = (source := ItemFile(path=file, options=options)).read()
     options.require_names([source.stem], rows)
