@@ -41,7 +41,7 @@ def run() -> Measured:
 
 
 def _lengthened(skill: str, tokens: int, tokenizer: Any) -> Pairs:
-    """Each prompt follows random words of its own, so that no two share their first tokens."""
+    """Each prompt follows random words of its own, so that prompts share hardly any tokens."""
     rng, items = random.Random(0), skill_items(skill, 0, TEXTS, seed=0)
     words = [word for word in NOUNS if len(tokenizer.tokenize(f" {word}")) == 1]
     for item in items:

@@ -4,6 +4,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import get_args
 
+import pandas as pd
 import pytest
 import tiny
 import torch
@@ -14,6 +15,7 @@ from lesion.runs.compute import Compute
 from lesion.runs.trials import Results
 from lesion.studies import runner
 from lesion.studies.answers import Pair, Parts, pairs_of
+from lesion.studies.calibration import known
 from lesion.studies.calibration.__main__ import main
 from lesion.studies.calibration.cases import Divided, PlantedComposite, PlantedPair, Worded
 from lesion.studies.calibration.composed import composed_network
@@ -190,3 +192,11 @@ def test_the_page_s_counts_and_figure_come_from_its_table(tmp_path, capsys):
     counts = re.search(r"different kinds((?: +\d+){5})", capsys.readouterr().out)[1].split()
     assert " | ".join(counts) in page.read_text("utf-8").replace("*", "")
     assert "planted one way" in table.with_suffix(".svg").read_text("utf-8")
+
+
+def test_a_table_in_which_no_pair_has_a_likeness_is_still_summed_up():
+    cases = pd.read_csv(Path(__file__).parents[2] / "docs" / "calibration.csv")
+    pairs = cases.dropna(subset="shares_1").assign(likeness=None)
+    rows = {row[0]: row for row in known._telling_apart(pairs).tables[0].rows}
+    assert (rows["likeness"][1], *rows["likeness"][-2:]) == ("nan", 0, 0)
+    assert float(rows["share"][1]) > 0.9

@@ -125,6 +125,8 @@ def _telling_apart(pairs: pd.DataFrame) -> Section:
 def _area_under_curve(high: pd.Series, low: pd.Series) -> float:
     """The chance that one of `high` is above one of `low`."""
     high, low = high.dropna(), low.dropna()
+    if high.empty or low.empty:
+        return float("nan")
     return stats.mannwhitneyu(high, low).statistic / (len(high) * len(low))
 
 
